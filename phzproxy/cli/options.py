@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from phzproxy.config.names import ascii_name
 from phzproxy.control.client import SOCKET_NAME
 from phzproxy.errors import ConfigError
 from phzproxy.wire.names import BadNameError, name_text, parse_name
@@ -25,12 +26,9 @@ def domain_name(
     if name is None:
         return None
     try:
-        if not name.isascii():
-            name = name.encode("idna").decode()
-        return name_text(parse_name(name.strip()))
-    except (BadNameError, UnicodeError) as error:
-        fault = error if isinstance(error, BadNameError) else f"{name!r} is not a domain name"
-        raise click.BadParameter(f"{fault}. Give one like example.com.") from None
+        return name_text(parse_name(ascii_name(name.strip())))
+    except BadNameError as error:
+        raise click.BadParameter(f"{error}. Give one like example.com.") from None
 
 
 def state_dir_of(config: Path | None) -> Path:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from phzproxy.cli import output
+from phzproxy.config.names import ascii_name
 from phzproxy.config.settings import Settings
-from phzproxy.config.values import parse_domain
 from phzproxy.control.current_zones import current_zones
 from phzproxy.errors import ConfigError, PhzproxyError
 from phzproxy.sync.report import error_lines
@@ -71,5 +71,5 @@ def _find(text: str, zones: Sequence[ZoneCopy]) -> ZoneCopy:
 
 def _as_name(text: str) -> str | None:
     with suppress(ValueError):
-        return name_text(parse_name(text.strip()) if text.isascii() else parse_domain(text))
+        return name_text(parse_name(ascii_name(text.strip())))
     return None

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-import idna
 from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
 from phzproxy.config.addresses import Address, UpstreamServer
+from phzproxy.config.names import ascii_name
 from phzproxy.wire.codes import MAX_TTL
 from phzproxy.wire.names import MAX_NAME_BYTES, WILDCARD_LABEL, parse_name
 
@@ -133,13 +133,7 @@ def parse_domain(value: object) -> bytes:
             f"{value!r} needs no prefix, as a domain covers every name below it; "
             f"write {text.lstrip('*.')!r}"
         )
-    try:
-        text = ".".join(
-            label if label.isascii() else idna.encode(label, uts46=True).decode()
-            for label in text.split(".")
-        )
-    except UnicodeError as error:
-        raise ValueError(f"{value!r} has no IDNA form ({error}); write its xn-- form") from None
+    text = ascii_name(text)
     if not _HOST_CHARACTERS.fullmatch(text) or re.search(r"\.[\d/]+$", text):
         raise ValueError(f'{value!r} is not a domain name; write one like "corp.example"')
     return parse_name(text)

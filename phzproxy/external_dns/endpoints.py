@@ -6,6 +6,7 @@ Listed and adjusted endpoints both come from `endpoint_of`, so external-dns find
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from phzproxy.config.names import ascii_name
 from phzproxy.external_dns.protocol import Endpoint, Property
 from phzproxy.publish.model import AliasTarget, ApiSet, LiveZone, Policy, Unresolved, WantedSet
 from phzproxy.publish.ownership import marked_names
@@ -24,8 +25,8 @@ _NEEDS_NO_ESCAPE = re.compile(r"[ !#-\[\]-~]+")
 def name_of(text: str) -> bytes | None:
     """Return the wire form of an endpoint's name, or None if it is no domain name."""
     try:
-        return parse_name(text.strip().encode("idna").decode())
-    except (BadNameError, UnicodeError):
+        return parse_name(ascii_name(text.strip()))
+    except BadNameError:
         return None
 
 

@@ -1,0 +1,26 @@
+"""Domain names as people type them. Workers may import this, so no pydantic."""
+
+import re
+
+from phzproxy.wire.names import BadNameError
+
+# The full stops of East Asian scripts separate labels too (RFC 3490 §3.1).
+_DOTS = re.compile("[.\u3002\uff0e\uff61]")
+
+
+def ascii_name(text: str) -> str:
+    """Return the name with each non-ASCII label in its xn-- form. Raises BadNameError.
+
+    This is IDNA 2008, as in browsers. Python's own codec is older, and turns ß into ss.
+    """
+    if text.isascii():
+        return text
+    import idna
+
+    try:
+        return ".".join(
+            label if label.isascii() else idna.encode(label, uts46=True).decode()
+            for label in _DOTS.split(text)
+        )
+    except UnicodeError as error:
+        raise BadNameError(f"{text!r} has no IDNA form ({error}); write its xn-- form") from None
