@@ -32,7 +32,7 @@ LAYERS = [
     {"telemetry"},
     {"config"},
     {"wire"},
-    {"atomic_file", "limited_file"},
+    {"atomic_file", "imports", "limited_file"},
     {"errors"},
     {"__init__", "__version__"},
 ]
@@ -74,7 +74,7 @@ def test_only_aws_imports_the_sdk(library):
 
 
 def test_a_worker_loads_neither_boto3_nor_pydantic():
-    script = "import sys, phzproxy.worker.__main__; print(*sys.modules)"
+    script = "import sys, phzproxy.worker.__main__, phzproxy.worker.service; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT).decode().split())
     assert "phzproxy.resolver.resolver" in loaded
     assert not loaded & {"boto3", "botocore", "pydantic", "pydantic_settings"}

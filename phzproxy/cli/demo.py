@@ -58,7 +58,7 @@ def demo(listen: str, config: Path | None) -> None:
         raise click.BadParameter(str(error), param_hint="--listen") from None
     handle_early_signals()
     from phzproxy.control.config_watch import ConfigSource
-    from phzproxy.control.daemon import run_daemon
+    from phzproxy.control.startup import run_daemon
 
     with tempfile.TemporaryDirectory(prefix="phzproxy-demo-") as state_dir:
         load = partial(_demo_settings, address, Path(state_dir))

@@ -1,26 +1,27 @@
 """The `phzproxy` command. Each command imports what is slow to load only when it runs."""
 
+import importlib
+from collections import UserDict
 from typing import Any
 
 import click
 
 from phzproxy import __version__
-from phzproxy.cli.check import check
-from phzproxy.cli.compare import compare
-from phzproxy.cli.demo import demo
-from phzproxy.cli.doctor import doctor
-from phzproxy.cli.explain import explain
-from phzproxy.cli.export import export
-from phzproxy.cli.external_dns import external_dns
-from phzproxy.cli.flush import flush
-from phzproxy.cli.health import health
-from phzproxy.cli.iam_policy import iam_policy
-from phzproxy.cli.publish import publish
-from phzproxy.cli.serve import serve
-from phzproxy.cli.status import status
-from phzproxy.cli.sync import sync
 from phzproxy.errors import ConfigError, PhzproxyError
 from phzproxy.telemetry.logs import printable
+
+_NAMES = (
+    "serve", "demo", "check", "doctor", "status", "health", "sync", "flush", "explain", "export",
+    "compare", "publish", "external-dns", "iam-policy",
+)  # fmt: skip
+
+
+class _LoadedOnUse(UserDict[str, Any]):
+    """Each command is the function of that name in the module of that name."""
+
+    def __getitem__(self, name: str) -> Any:
+        module = self.data[name]
+        return getattr(importlib.import_module(f"phzproxy.cli.{module}"), module)
 
 
 class _Commands(click.Group):
@@ -36,22 +37,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[
-        serve,
-        demo,
-        check,
-        doctor,
-        status,
-        health,
-        sync,
-        flush,
-        explain,
-        export,
-        compare,
-        publish,
-        external_dns,
-        iam_policy,
-    ],
+    commands=_LoadedOnUse({name: name.replace("-", "_") for name in _NAMES}),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="phzproxy", message="%(prog)s %(version)s")

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from phzproxy.cli.options import config_option
+from phzproxy.imports import lasting_imports
 
 
 @click.command()
@@ -19,9 +20,10 @@ def serve(config: Path | None) -> None:
       phzproxy serve -c /etc/phzproxy/config.toml
     """
     handle_early_signals()
-    from phzproxy.config.load import find_config, load_settings
-    from phzproxy.control.config_watch import ConfigSource
-    from phzproxy.control.daemon import run_daemon
+    with lasting_imports():
+        from phzproxy.config.load import find_config, load_settings
+        from phzproxy.control.config_watch import ConfigSource
+        from phzproxy.control.startup import run_daemon
 
     run_daemon(ConfigSource(find_config(config), load_settings))
 

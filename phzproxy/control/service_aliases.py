@@ -4,9 +4,9 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
-from prometheus_client.core import GaugeMetricFamily, Metric
 
 from phzproxy.config.settings import Settings
 from phzproxy.control.alias_rules import Reason, Verdict, judge, pattern_text
@@ -15,6 +15,9 @@ from phzproxy.control.tasks import keep_running
 from phzproxy.kube.client import KubeClient
 from phzproxy.kube.events import EventWriter
 from phzproxy.kube.services import Service, ServiceWatch
+
+if TYPE_CHECKING:
+    from prometheus_client.core import Metric
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +101,10 @@ class ServiceAliases:
             ],
         }
 
-    def metrics(self) -> Iterator[Metric]:
+    def metrics(self) -> Iterator["Metric"]:
+        # Slow to load, and the first answer does not need it.
+        from prometheus_client.core import GaugeMetricFamily
+
         if not self._enabled:
             return
         yield GaugeMetricFamily(

@@ -5,8 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-
-from prometheus_client.core import Metric
+from typing import TYPE_CHECKING
 
 from phzproxy import __version__
 from phzproxy.config.addresses import Address
@@ -22,6 +21,9 @@ from phzproxy.wire.names import ROOT, name_text
 from phzproxy.zones.approximations import approximations
 from phzproxy.zones.catalog import Catalog, ZoneCopy
 from phzproxy.zones.routing import Location
+
+if TYPE_CHECKING:
+    from prometheus_client.core import Metric
 
 
 @dataclass(slots=True)
@@ -69,7 +71,7 @@ class Status:
     publish: PublishStatus | None
     fleet: FleetState | None
     aliases: dict[str, object] | None
-    alias_metrics: Sequence[Metric]
+    alias_metrics: Sequence["Metric"]
 
     def total(self, metric: metrics.Metric, **labels: str) -> int:
         """Sum the workers' samples that have these labels."""

@@ -1,24 +1,17 @@
-"""One worker process: starting it, talking to it, and noticing that it hangs."""
+"""One worker process: talking to it, and noticing that it hangs."""
 
 import logging
 import math
-import os
 import signal
-import socket
-import subprocess
-import sys
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import trio
 
 from phzproxy import ipc
+from phzproxy.control.launch import Launched
 
 log = logging.getLogger(__name__)
-
-# -P keeps the working directory off the module path.
-WORKER_COMMAND = (sys.executable, "-P", "-m", "phzproxy.worker")
 
 # Silence is counted in beats of the control process, not by the clock. When the whole daemon is
 # frozen or starved for a while, that must not look like a worker that hangs.
@@ -40,18 +33,9 @@ class _Call:
 
 
 class WorkerProcess:
-    def __init__(self, listener_fds: Sequence[int], command: Sequence[str]) -> None:
-        """Start the process. Call this on the main thread: a worker dies with its parent thread."""
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            fds = [theirs.fileno(), *listener_fds]
-            self._process = subprocess.Popen(
-                [*command, *map(str, fds)],
-                pass_fds=fds,
-                stdin=subprocess.DEVNULL,
-                env={k: v for k, v in os.environ.items() if not k.startswith("AWS_")},
-            )
-            stream = trio.SocketStream(trio.socket.socket(fileno=ours.detach()))
+    def __init__(self, launched: Launched) -> None:
+        self._process = launched.process
+        stream = trio.SocketStream(trio.socket.socket(fileno=launched.channel.detach()))
         self._channel = ipc.Channel(stream)
         self._outbox, self._unsent = trio.open_memory_channel[ipc.Request](math.inf)
         self._calls: deque[_Call] = deque()

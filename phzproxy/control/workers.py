@@ -9,8 +9,9 @@ from itertools import chain, pairwise
 import trio
 
 from phzproxy import ipc
+from phzproxy.control.launch import Launched, launch_worker
 from phzproxy.control.totals import counters_of, sum_reports
-from phzproxy.control.worker_process import WORKER_COMMAND, WorkerGoneError, WorkerProcess
+from phzproxy.control.worker_process import WorkerGoneError, WorkerProcess
 from phzproxy.zones.catalog import ZoneImage
 from phzproxy.zones.image import image_slices
 
@@ -44,9 +45,10 @@ class _Slot:
 
 
 class WorkerPool:
-    def __init__(self, nursery: trio.Nursery, command: Sequence[str] = WORKER_COMMAND) -> None:
+    def __init__(self, nursery: trio.Nursery, launched: Sequence[Launched]) -> None:
+        """The first `resize` takes over `launched`, so it must name the same sockets."""
         self._nursery = nursery
-        self._command = command
+        self._launched = list(launched)
         self._listener_fds: tuple[int, ...] = ()
         self._assignment: Assignment | None = None
         self._slots: list[_Slot] = []
@@ -150,7 +152,8 @@ class WorkerPool:
 
     def _spawn(self) -> WorkerProcess | None:
         try:
-            return WorkerProcess(self._listener_fds, self._command)
+            early = self._launched
+            return WorkerProcess(early.pop() if early else launch_worker(self._listener_fds))
         except OSError as error:
             log.error("cannot start a worker, and will try again: %s", error)
             return None

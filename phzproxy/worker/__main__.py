@@ -8,10 +8,7 @@ import signal
 import socket
 import sys
 
-import trio
-
-from phzproxy import ipc
-from phzproxy.worker.service import serve
+from phzproxy.imports import lasting_imports
 
 _PR_SET_PDEATHSIG = 1
 _WANTED_DESCRIPTORS = 16384
@@ -23,8 +20,12 @@ def main() -> None:
     channel, *listeners = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:])
     for listener in listeners:
         listener.setblocking(False)
+    with lasting_imports():
+        import trio
+
+        from phzproxy import ipc
+        from phzproxy.worker.service import serve
     # Queries leave no cycles behind, and a full collection over a large cache is a long pause.
-    gc.freeze()
     gc.set_threshold(20_000, 20, 1000)
 
     async def run() -> None:

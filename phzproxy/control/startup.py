@@ -1,0 +1,40 @@
+"""The start of the control process, in the order that gives the first answer soonest."""
+
+import os
+from contextlib import ExitStack, closing, suppress
+from typing import TYPE_CHECKING
+
+from phzproxy.control.allocator import limit_heap_growth
+from phzproxy.control.config_watch import ConfigSource
+from phzproxy.control.launch import launch_worker
+from phzproxy.control.listening import Listening
+from phzproxy.control.notify import Notifier
+from phzproxy.control.state_dir import claim_state_dir
+from phzproxy.imports import lasting_imports
+from phzproxy.telemetry.logs import configure_logging
+
+if TYPE_CHECKING:
+    from phzproxy.control.daemon import Announce
+
+
+def run_daemon(source: ConfigSource, on_ready: "Announce | None" = None) -> None:
+    """Serve until SIGTERM or SIGINT."""
+    limit_heap_growth()
+    settings = source.load()
+    configure_logging(settings.log.level, settings.log.format)
+    with ExitStack() as held:
+        notifier = Notifier(os.environ)
+        listening = held.enter_context(closing(Listening(settings)))
+        held.enter_context(claim_state_dir(settings.state_dir))
+        launched = []
+        with suppress(OSError):  # The pool tries again, and reports it.
+            for _ in range(settings.server.workers):
+                launched.append(worker := launch_worker(listening.descriptors))
+                held.callback(worker.discard)
+        # The workers load their code meanwhile. They read no query until they know the zones.
+        with lasting_imports():
+            import trio
+
+            from phzproxy.control.daemon import serve
+
+        trio.run(serve, source, settings, listening, notifier, launched, on_ready)
