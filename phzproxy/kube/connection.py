@@ -12,10 +12,13 @@ from lightkube.config.client_adapter import verify_cluster
 from lightkube.config.models import User
 
 from phzproxy import __version__
-from phzproxy.kube.credentials import authentication, find_cluster
+from phzproxy.kube.credentials import authentication
 from phzproxy.kube.errors import KubeError
+from phzproxy.kube.kubeconfig import find_cluster
+from phzproxy.limited_file import MIB
 
-MAX_EVENT_BYTES = 64 * 1024**2
+MAX_EVENT_BYTES = 64 * MIB
+MAX_REPLY_BYTES = 256 * MIB
 CONNECT_SECONDS = 5.0
 # Longer than a candidate's pause, which spares the API a TLS handshake for each poll.
 IDLE_SECONDS = 60.0
@@ -29,15 +32,16 @@ class Connection:
         try:
             config = read().get()
             assert config, "get() raises unless it is given a default"
+            user = config.user or User()
             self._http = httpx2.AsyncClient(
                 base_url=config.cluster.server,
-                verify=verify_cluster(config.cluster, config.user or User(), config.abs_file),
-                auth=authentication(config),
+                verify=verify_cluster(config.cluster, user, config.abs_file),
+                auth=authentication(user),
                 headers={"User-Agent": f"phzproxy/{__version__}"},
                 timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
                 limits=httpx2.Limits(keepalive_expiry=IDLE_SECONDS),
             )
-        except (ConfigError, OSError) as error:
+        except (ConfigError, KubeError, OSError) as error:
             raise KubeError(f"cannot use {source}: {error}") from None
         except Exception as error:
             # A parser's own text may quote a line that holds a token.
@@ -50,9 +54,9 @@ class Connection:
 
     async def send(self, method: str, path: str, query: Mapping[str, str], body: object) -> Any:
         with self._failures():
-            response = await self._http.request(method, path, params=query, json=body)
-            await _check(response)
-            return response.json()
+            async with self._http.stream(method, path, params=query, json=body) as response:
+                await self._check(response)
+                return json.loads(await self._read(response))
 
     async def stream(
         self,
@@ -63,22 +67,43 @@ class Connection:
     ) -> None:
         with self._failures():
             async with self._http.stream("GET", path, params=query) as response:
-                await _check(response)
+                await self._check(response)
                 on_open()
                 # aiter_lines would also split at U+2028, which any annotation may hold.
-                rest = b""
+                rest = bytearray()
                 async for chunk in response.aiter_bytes():
-                    *lines, rest = (rest + chunk).split(b"\n")
-                    for line in filter(None, lines):
-                        on_object(json.loads(line))
-                    if len(rest) > MAX_EVENT_BYTES:
-                        raise KubeError(
-                            f"{self.server} sent an event of over {MAX_EVENT_BYTES:,} bytes; "
-                            "is it a Kubernetes API?"
-                        )
+                    rest += chunk
+                    if b"\n" in chunk:
+                        *lines, rest = rest.split(b"\n")
+                        for line in filter(None, lines):
+                            on_object(json.loads(line))
+                    self._limit("an event", len(rest), MAX_EVENT_BYTES)
 
     async def aclose(self) -> None:
         await self._http.aclose()
+
+    async def _check(self, response: httpx2.Response) -> None:
+        if response.is_success:
+            return
+        body = await self._read(response)
+        try:
+            message = json.loads(body)["message"]
+        except (ValueError, KeyError, TypeError):
+            message = f"HTTP {response.status_code} {response.reason_phrase}"
+        raise KubeError(message, response.status_code)
+
+    async def _read(self, response: httpx2.Response) -> bytearray:
+        body = bytearray()
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            self._limit("a reply", len(body), MAX_REPLY_BYTES)
+        return body
+
+    def _limit(self, what: str, size: int, most: int) -> None:
+        if size > most:
+            raise KubeError(
+                f"{self.server} sent {what} of over {most:,} bytes; is it a Kubernetes API?"
+            )
 
     @contextmanager
     def _failures(self) -> Iterator[None]:
@@ -87,16 +112,5 @@ class Connection:
         except (httpx2.HTTPError, OSError) as error:
             cause = str(error) or type(error).__name__
             raise KubeError(f"no answer from {self.server}: {cause}") from None
-        except json.JSONDecodeError:
+        except (json.JSONDecodeError, UnicodeDecodeError):
             raise KubeError(f"{self.server} sent no JSON; is it a Kubernetes API?") from None
-
-
-async def _check(response: httpx2.Response) -> None:
-    if response.is_success:
-        return
-    await response.aread()
-    try:
-        message = response.json()["message"]
-    except (ValueError, KeyError, TypeError):
-        message = f"HTTP {response.status_code} {response.reason_phrase}"
-    raise KubeError(message, response.status_code)

@@ -1,7 +1,8 @@
-"""Finds the cluster, and proves who we are to it."""
+"""Proves to the cluster who we are."""
 
 import json
 import os
+import re
 import subprocess
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import partial
@@ -9,40 +10,24 @@ from pathlib import Path
 
 import httpx2
 import trio
-from lightkube import KubeConfig, SingleConfig
 from lightkube.config.client_adapter import user_auth
-from lightkube.config.kubeconfig import SERVICE_ACCOUNT
-from lightkube.config.models import UserExec
+from lightkube.config.models import User, UserExec
 
 from phzproxy.kube.errors import KubeError
+from phzproxy.limited_file import MIB, read_limited_text
 
 TOKEN_FILE_SECONDS = 60.0
+MAX_TOKEN_BYTES = MIB
 
 
-def find_cluster(kubeconfig: Path | None) -> tuple[str, Callable[[], KubeConfig]]:
-    """Return what to call the source of the credentials, and a function that reads it."""
-    listed = [Path(path) for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
-    if paths := [kubeconfig] if kubeconfig else listed:
-        path = next(filter(os.path.exists, paths), paths[0]).absolute()
-        return f"the kubeconfig '{path}'", partial(KubeConfig.from_file, path)
-    if "KUBERNETES_SERVICE_HOST" in os.environ:
-        return "the pod's service account", partial(
-            KubeConfig.from_service_account, SERVICE_ACCOUNT
-        )
-    raise KubeError(
-        "there are no Kubernetes credentials; run in a pod with a service account token, "
-        "or set kubernetes.kubeconfig or $KUBECONFIG"
-    )
-
-
-def authentication(config: SingleConfig) -> httpx2.Auth | None:
+def authentication(user: User) -> httpx2.Auth | None:
     """lightkube's own plug-in runner needs asyncio and refuses v1, so that part is ours."""
-    user = config.user
-    if user and user.token_file:
-        path = trio.Path(config.abs_file(user.token_file))
-        return _RenewedToken(partial(_read_token, path), TOKEN_FILE_SECONDS)
-    if user and user.exec and not user.token:
-        return _RenewedToken(partial(_run_plugin, user.exec, config), float("inf"))
+    if user.token_file:
+        return _RenewedToken(partial(_read_token, Path(user.token_file)), TOKEN_FILE_SECONDS)
+    if user.exec and not user.token:
+        return _RenewedToken(partial(_run_plugin, user.exec), float("inf"))
+    if user.token:
+        _check_token(user.token, "its token")
     return user_auth(user)
 
 
@@ -60,38 +45,56 @@ class _RenewedToken(httpx2.Auth):
     ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         if trio.current_time() < self._good_until:
             request.headers["Authorization"] = f"Bearer {self._token}"
-            if (yield request).status_code != httpx2.codes.UNAUTHORIZED:
+            response = yield request
+            if response.status_code != httpx2.codes.UNAUTHORIZED:
                 return
+            await _drop_body(response)
         self._token = await self._fetch()
         self._good_until = trio.current_time() + self._lifetime
         request.headers["Authorization"] = f"Bearer {self._token}"
         yield request
 
 
-async def _read_token(path: trio.Path) -> str:
+async def _drop_body(response: httpx2.Response) -> None:
+    """Before it tries again, httpx reads a refusal to its end, however long that is."""
+    assert isinstance(response.stream, httpx2.AsyncByteStream)
+    await response.stream.aclose()
+    response.stream = httpx2.ByteStream(b"")
+
+
+def _check_token(token: str, what: str) -> str:
+    """The HTTP library's own refusal would quote the secret."""
+    if not re.fullmatch("[!-~]+", token):
+        raise KubeError(f"{what} is not one word of ASCII; give the token alone")
+    return token
+
+
+async def _read_token(path: Path) -> str:
+    what = f"the Kubernetes token '{path}'"
+    read = partial(read_limited_text, path, MAX_TOKEN_BYTES, "utf-8-sig", "replace")
     try:
-        return (await path.read_text()).strip()
+        text = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
     except OSError as error:
-        raise KubeError(f"cannot read the Kubernetes token '{path}': {error.strerror}") from None
+        raise KubeError(f"cannot read {what}: {error.strerror}") from None
+    return _check_token(text.strip(), what)
 
 
-async def _run_plugin(plugin: UserExec, config: SingleConfig) -> str:
-    command = str(config.abs_file(plugin.command)) if os.sep in plugin.command else plugin.command
+async def _run_plugin(plugin: UserExec) -> str:
     request = {
         "apiVersion": plugin.apiVersion,
         "kind": "ExecCredential",
         "spec": {"interactive": False},
     }
     variables = {variable.name: variable.value for variable in plugin.env or []}
-    what = f"the kubeconfig's exec plug-in {command!r}"
+    what = f"the kubeconfig's exec plug-in {plugin.command!r}"
     try:
         result = await trio.run_process(
-            [command, *(plugin.args or [])],
+            [plugin.command, *(plugin.args or [])],
             env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": json.dumps(request)},
             capture_stdout=True,
             capture_stderr=True,
         )
-        return str(json.loads(result.stdout)["status"]["token"])
+        return _check_token(json.loads(result.stdout)["status"]["token"], f"the token of {what}")
     except OSError as error:
         raise KubeError(f"cannot run {what}: {error.strerror}; install it") from None
     except subprocess.CalledProcessError as error:

@@ -10,6 +10,8 @@ import trio
 import trio.testing
 
 from phzproxy.kube import client as client_module
+from phzproxy.kube import connection, credentials
+from phzproxy.kube import kubeconfig as kubeconfig_module
 from phzproxy.kube.client import KubeClient, Resource
 from phzproxy.kube.errors import KubeError
 
@@ -22,24 +24,18 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(self.server.status if accepted else 401)
         self.end_headers()
         self.wfile.write(json.dumps(self.server.body, ensure_ascii=False).encode() + b"\n")
-        if self.server.goes_silent:
+        if self.server.goes_silent or (self.server.never_ends_a_refusal and not accepted):
             self.rfile.read()
 
     def log_message(self, *_):
         pass
 
 
-@pytest.fixture(autouse=True)
-def no_ambient_cluster(monkeypatch):
-    monkeypatch.delenv("KUBECONFIG", raising=False)
-    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-
-
 @pytest.fixture
 def api():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.token, server.status, server.goes_silent = "one", 200, False
-        server.body = {"message": "hello"}
+        server.body, server.never_ends_a_refusal = {"message": "hello"}, False
         threading.Thread(target=server.serve_forever, args=[0.005]).start()
         yield server
         server.shutdown()
@@ -82,7 +78,7 @@ def call(path, action=lambda client: client.get(SERVICES, "web")):
 
 @pytest.mark.parametrize("source", ["token file", "exec plug-in"])
 def test_a_rotated_token_is_fetched_again(api, kubeconfig, tmp_path, source):
-    file = tmp_path / "token"
+    file, api.never_ends_a_refusal = tmp_path / "token", True
     user = {"tokenFile": "token"} if source == "token file" else {"exec": plugin("cat", str(file))}
 
     async def rotate(client):
@@ -97,8 +93,45 @@ def test_a_rotated_token_is_fetched_again(api, kubeconfig, tmp_path, source):
 def test_the_setting_beats_the_variable(api, kubeconfig, monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent:{kubeconfig()}")
     assert call(None) == api.body
-    with pytest.raises(KubeError, match=r"kubeconfig '.*/other'.*not found"):
+    with pytest.raises(KubeError, match=r"kubeconfig '.*/other'.*No such file"):
         call(tmp_path / "other")
+
+
+def test_the_files_of_the_variable_are_merged(api, kubeconfig, monkeypatch, tmp_path):
+    (folder := tmp_path / "team").mkdir()
+    (folder / "token").write_text("one\n")
+    (folder / "users").write_text("clusters: null\nusers: [{name: u, user: {tokenFile: token}}]")
+    (tmp_path / "empty").touch()
+    (tmp_path / "last").write_text("current-context: other")
+    files = [tmp_path / "empty", folder / "users", kubeconfig(token="old"), tmp_path / "last"]
+    monkeypatch.setenv("KUBECONFIG", ":".join(map(str, files)))
+    assert call(None) == api.body
+
+
+LIMITS = {
+    "reply": (connection, "MAX_REPLY_BYTES", 200, "sent a reply of over 3 bytes"),
+    "refusal": (connection, "MAX_REPLY_BYTES", 500, "sent a reply of over 3 bytes"),
+    "kubeconfig": (kubeconfig_module, "MAX_KUBECONFIG_BYTES", 200, "over the limit .*kubeconfig'"),
+    "token": (credentials, "MAX_TOKEN_BYTES", 200, "token': it is over the limit"),
+}
+
+
+@pytest.mark.parametrize("case", LIMITS)
+def test_what_is_over_its_limit_is_refused(api, kubeconfig, monkeypatch, tmp_path, case):
+    module, limit, api.status, message = LIMITS[case]
+    (tmp_path / "token").write_text("one\n")
+    monkeypatch.setattr(module, limit, 3)
+    with pytest.raises(KubeError, match=message):
+        call(kubeconfig(tokenFile="token"))
+
+
+@pytest.mark.parametrize("token", ["secret\nsecret", "secr\xe9t"], ids=ascii)
+@pytest.mark.parametrize("key", ["token", "tokenFile"])
+def test_a_token_that_no_header_can_hold_is_not_quoted(kubeconfig, tmp_path, key, token):
+    (tmp_path / "file").write_bytes(token.encode("latin-1"))
+    with pytest.raises(KubeError, match="not one word of ASCII; give the token alone") as caught:
+        call(kubeconfig(**{key: token if key == "token" else "file"}))
+    assert "secr" not in str(caught.value).replace(str(tmp_path), "")
 
 
 FAULTS = {
