@@ -11,20 +11,19 @@ from botocore.config import Config
 from botocore.credentials import (
     CredentialProvider,
     CredentialResolver,
-    Credentials,
     DeferredRefreshableCredentials,
 )
-from botocore.exceptions import UnknownRegionError
+from botocore.credentials import Credentials as SdkCredentials
 
 from phzproxy import __version__
 from phzproxy.aws.calls import AwsError
+from phzproxy.aws.credentials import AMBIENT, Credentials
 from phzproxy.aws.failures import explained
+from phzproxy.aws.partition import home_region, partition_of
 from phzproxy.aws.region import sdk_region
 
 CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 10.0
-
-_USUAL_PARTITION = "aws"
 
 
 class Connection:
@@ -34,16 +33,13 @@ class Connection:
     """
 
     def __init__(
-        self,
-        region: str | None = None,
-        *,
-        profile: str | None = None,
-        role_arn: str | None = None,
-        external_id: str | None = None,
+        self, region: str | None = None, who: Credentials = AMBIENT, *, alternative: str = ""
     ) -> None:
+        """`alternative` is what a user with no credentials can do instead of getting some."""
+        profile, role_arn, external_id = who
         with _finding_credentials():
             sdk = botocore.session.Session(profile=profile)
-            credentials: Credentials | None = sdk.get_credentials()
+            credentials: SdkCredentials | None = sdk.get_credentials()
             of_profile = sdk.get_scoped_config().get("region") if profile else None
             # The SDK for Python ignores AWS_REGION, which ECS and EKS set.
             regions = [of_profile, sdk_region(), sdk.get_config_variable("region"), region]
@@ -51,9 +47,10 @@ class Connection:
             raise AwsError(
                 "credentials",
                 f"found no AWS credentials{f' in profile {profile!r}' if profile else ''}. Give "
-                "phzproxy a role, a profile or access keys, or set route53.enabled = false.",
+                "phzproxy a role, a profile or access keys"
+                + (f", or {alternative}." if alternative else "."),
             )
-        self.partition, self.region = _locate(sdk, list(filter(None, regions)), role_arn)
+        self.partition, self.region = _locate(list(filter(None, regions)), role_arn)
         self._role_account = role_arn.split(":")[4] if role_arn else None
         self._identity: tuple[str | None, str] | None = None
         self._clients: dict[tuple[str, str], Any] = {}
@@ -145,21 +142,12 @@ class _Role(CredentialProvider):
         )
 
 
-def _locate(
-    sdk: botocore.session.Session, regions: list[str], role_arn: str | None
-) -> tuple[str, str]:
+def _locate(regions: list[str], role_arn: str | None) -> tuple[str, str]:
     """Return the partition and a region in it, which together pick every endpoint."""
-    wanted = role_arn.split(":")[1] if role_arn else None
-    for region in regions:
-        try:
-            partition = sdk.get_partition_for_region(region)
-        except UnknownRegionError:
-            partition = wanted or _USUAL_PARTITION
-        if wanted in (None, partition):
-            return partition, region
-    for known in sdk.get_data("partitions")["partitions"]:
-        if known["id"] == (wanted or _USUAL_PARTITION):
-            return known["id"], known["outputs"]["implicitGlobalRegion"]
+    partition = partition_of([role_arn, *regions[:1]])
+    inside = (region for region in regions if partition_of([region, role_arn]) == partition)
+    if region := next(inside, None) or home_region(partition):
+        return partition, region
     raise AwsError(
         "credentials", f"the AWS SDK does not know the partition of {role_arn}. Check the ARN."
     )

@@ -5,15 +5,15 @@ Route 53's own GetHealthCheckStatus gives no verdict, and allows one check a sec
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-from botocore.loaders import Loader
 from botocore.parsers import ResponseParserError
 
 from phzproxy.aws.calls import AwsError, Caller
 from phzproxy.aws.connection import Connection
 from phzproxy.aws.failures import explained
+from phzproxy.aws.partition import home_region
 
 ACTION = "cloudwatch:GetMetricData"
 BATCH = 500
@@ -38,7 +38,7 @@ class HealthReading:
     async def read(self, check_ids: Iterable[str], local_region: str | None) -> None:
         """Ask the partition's home region, then `local_region`, where in-VPC checks report."""
         wanted = set(check_ids)
-        regions = (_home_regions().get(self._connection.partition), local_region)
+        regions = (home_region(self._connection.partition), local_region)
         for region in dict.fromkeys(filter(None, regions)):
             unknown = sorted(wanted - self.healthy.keys())
             try:
@@ -87,10 +87,3 @@ def _query(query_id: str, check_id: str) -> dict[str, Any]:
     }
     period = int(_PERIOD.total_seconds())
     return {"Id": query_id, "MetricStat": {"Metric": metric, "Period": period, "Stat": "Minimum"}}
-
-
-@cache
-def _home_regions() -> dict[str, str]:
-    """Return, by partition, the region in which global services keep their metrics."""
-    partitions = Loader().load_data("partitions")["partitions"]
-    return {each["id"]: each["outputs"]["implicitGlobalRegion"] for each in partitions}

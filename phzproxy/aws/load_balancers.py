@@ -6,6 +6,7 @@ from typing import Literal
 
 from phzproxy.aws.calls import AwsError, Caller, CallStats, run_blocking
 from phzproxy.aws.connection import Connection
+from phzproxy.aws.credentials import Credentials
 from phzproxy.aws.pages import Operation, Page, Pages
 
 Api = Literal["elbv2", "elb"]
@@ -87,16 +88,9 @@ class BalancerReader:
             raise AwsError(error.reason, message, attempts=error.attempts) from error
 
 
-def open_reader(
-    stats: CallStats,
-    region: str | None,
-    profile: str | None,
-    role_arn: str | None,
-    external_id: str | None,
-) -> BalancerReader:
+def open_reader(stats: CallStats, region: str | None, who: Credentials) -> BalancerReader:
     """Blocks while the SDK looks for credentials. `region` is used where the SDK has none."""
-    connection = Connection(region, profile=profile, role_arn=role_arn, external_id=external_id)
-    return BalancerReader(connection, stats)
+    return BalancerReader(Connection(region, who), stats)
 
 
 def _balancer(found: Page) -> Balancer:

@@ -1,13 +1,14 @@
 """Tells the AWS partition offline, with no credentials."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import botocore.session
-from botocore.exceptions import BotoCoreError, UnknownRegionError
+from botocore.exceptions import BotoCoreError
 from botocore.loaders import Loader
-from botocore.regions import EndpointResolver
 
 
 def profile_region(profile: str) -> str | None:
@@ -24,11 +25,19 @@ def partition_of(places: Iterable[str | None]) -> str:
     for place in filter(None, places):
         if place.startswith("arn:"):
             return place.split(":")[1]
-        with suppress(UnknownRegionError):
-            return _regions().get_partition_for_region(place)
+        for name, partition in _partitions().items():
+            if place in partition["regions"] or re.match(partition["regionRegex"], place):
+                return name
     return "aws"
 
 
+def home_region(partition: str) -> str | None:
+    """Return where the partition's global services are, or None if the SDK does not know it."""
+    known = _partitions().get(partition)
+    return str(known["outputs"]["implicitGlobalRegion"]) if known else None
+
+
 @cache
-def _regions() -> EndpointResolver:
-    return EndpointResolver(Loader().load_data("endpoints"))
+def _partitions() -> dict[str, Any]:
+    """The SDK's own look-up would parse, and keep, the endpoints of every service."""
+    return {each["id"]: each for each in Loader().load_data("partitions")["partitions"]}

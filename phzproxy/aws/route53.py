@@ -9,6 +9,7 @@ import trio
 from phzproxy.aws import vpcs
 from phzproxy.aws.calls import AwsError, Caller
 from phzproxy.aws.connection import Connection
+from phzproxy.aws.credentials import Credentials
 from phzproxy.aws.listing import Listing, VpcZones
 from phzproxy.aws.pages import Operation, Page, Pages
 from phzproxy.config.settings import AccountSettings
@@ -39,7 +40,7 @@ class Route53Reader:
     def __init__(self, caller: Caller, entry: AccountSettings, region: str | None) -> None:
         """Blocks while the SDK looks for credentials."""
         self.connection = Connection(
-            region, profile=entry.profile, role_arn=entry.role_arn, external_id=entry.external_id
+            region, Credentials.of(entry), alternative="set route53.enabled = false"
         )
         clients = [self.connection.client("route53"), self.connection.client("sts")]
         clients += [self.connection.client("route53profiles", vpc.region) for vpc in entry.vpcs]

@@ -9,6 +9,7 @@ from botocore.exceptions import ClientError
 
 from phzproxy.aws.calls import AwsError
 from phzproxy.aws.connection import Connection
+from phzproxy.aws.credentials import Credentials
 from phzproxy.aws.failures import explained
 from phzproxy.config.fleet import FleetSettings
 
@@ -18,12 +19,7 @@ _LOST_RACE = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
 
 class Bucket:
     def __init__(self, fleet: FleetSettings, default_region: str | None) -> None:
-        connection = Connection(
-            fleet.region or default_region,
-            profile=fleet.profile,
-            role_arn=fleet.role_arn,
-            external_id=fleet.external_id,
-        )
+        connection = Connection(fleet.region or default_region, Credentials.of(fleet))
         self._name, self._prefix = fleet.snapshot.bucket, fleet.snapshot.prefix
         self._s3 = connection.client("s3", fleet.region)
         clients = (self._s3, connection.client("sts"))

@@ -105,7 +105,7 @@ class _Exam:
         return [self._credentials, *dict.fromkeys(settled), *unknown]
 
     def _connect(self) -> Connection:
-        connection = Connection(self._settings.route53.region, **self._identity._asdict())
+        connection = Connection(self._settings.route53.region, self._identity)
         connection.access_key()
         return connection
 

@@ -1,25 +1,15 @@
 """Who makes a call, and in which partition."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from phzproxy.aws.credentials import Credentials
 from phzproxy.aws.partition import partition_of, profile_region
 from phzproxy.aws.region import sdk_region
 from phzproxy.config.aws_values import LOAD_BALANCER_ARN
-from phzproxy.config.settings import CredentialSettings, Settings
+from phzproxy.config.settings import Settings
 
 
-class Identity(NamedTuple):
-    """With no field set, the ambient credentials."""
-
-    profile: str | None = None
-    role_arn: str | None = None
-    external_id: str | None = None
-
-    @classmethod
-    def of(cls, table: CredentialSettings) -> "Identity":
-        return cls(table.profile, table.role_arn, table.external_id)
-
+class Identity(Credentials):
     @property
     def principal(self) -> str:
         """What a policy is attached to. A role has one policy, whoever assumes it."""

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from phzproxy.aws.calls import AwsError, Caller, CallStats, Pace, run_blocking
+from phzproxy.aws.credentials import Credentials
 from phzproxy.config.settings import CredentialSettings, Settings
 from phzproxy.errors import ConfigError
 from phzproxy.publish.model import ApiSet, Policy, Writer
@@ -81,11 +82,5 @@ class _LazyZones:
         from phzproxy.aws.connection import Connection
         from phzproxy.aws.public_zones import PublicZones
 
-        given = self._credentials
-        connection = Connection(
-            self._region,
-            profile=given.profile,
-            role_arn=given.role_arn,
-            external_id=given.external_id,
-        )
+        connection = Connection(self._region, Credentials.of(self._credentials))
         return PublicZones(self._caller, connection)

@@ -7,19 +7,14 @@ from typing import TYPE_CHECKING
 import trio
 
 from phzproxy.aws.calls import CallStats
+from phzproxy.aws.credentials import Credentials
 from phzproxy.config.addresses import UpstreamServer
 from phzproxy.config.publish import RecordSettings, parse_ip
 from phzproxy.config.settings import Settings
 from phzproxy.config.values import parse_domain
 from phzproxy.errors import PhzproxyError
 from phzproxy.publish.model import Unresolved, Wanted, WantedSet
-from phzproxy.publish.sources_balancers import (
-    BalancerHost,
-    Credentials,
-    Finder,
-    NotFoundError,
-    Readers,
-)
+from phzproxy.publish.sources_balancers import BalancerHost, Finder, NotFoundError, Readers
 from phzproxy.publish.sources_chains import Chains
 from phzproxy.publish.sources_lookup import Lookup
 from phzproxy.publish.sources_private import Mirror
@@ -152,7 +147,7 @@ class _Run:
         return await Mirror(record, self._finder, self._lookup).sets(ends)
 
     async def _balanced(self, record: RecordSettings) -> Sets:
-        credentials = Credentials(record.profile, record.role_arn, record.external_id)
+        credentials = Credentials.of(record)
         if tags := record.load_balancer_tags:
             balancer = await self._finder.by_tags(credentials, record.region, tags)
         else:

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
 from phzproxy.aws.calls import AwsError, CallStats, run_blocking
-from phzproxy.aws.region import sdk_region
+from phzproxy.aws.credentials import Credentials
 from phzproxy.config.aws_values import LOAD_BALANCER_ARN
 from phzproxy.publish.sources_rules import SourceError
 
@@ -32,12 +32,6 @@ _HOST = re.compile(
 
 class NotFoundError(SourceError):
     """AWS answered, and has no such load balancer for these credentials."""
-
-
-class Credentials(NamedTuple):
-    profile: str | None = None
-    role_arn: str | None = None
-    external_id: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +71,7 @@ class Readers:
     def _open(self, credentials: Credentials) -> "BalancerReader":
         from phzproxy.aws.load_balancers import open_reader  # Loads boto3, which takes a while.
 
-        return open_reader(self._stats, sdk_region() or self._region, *credentials)
+        return open_reader(self._stats, self._region, credentials)
 
 
 class Finder:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from phzproxy.aws.calls import AwsError
+from phzproxy.aws.credentials import Credentials
 from phzproxy.config.publish import RecordSettings
 from phzproxy.publish.model import AliasTarget, WantedSet
-from phzproxy.publish.sources_balancers import BalancerHost, Credentials, Finder, NotFoundError
+from phzproxy.publish.sources_balancers import BalancerHost, Finder, NotFoundError
 from phzproxy.publish.sources_chains import Ends, Exit, Plain
 from phzproxy.publish.sources_lookup import Lookup
 from phzproxy.publish.sources_rules import (
@@ -27,7 +28,7 @@ _VPC_ENDPOINT_DOMAINS = (".vpce.amazonaws.com.", ".vpce.amazonaws.com.cn.")
 class Mirror:
     def __init__(self, record: RecordSettings, finder: Finder, lookup: Lookup) -> None:
         self._record = record
-        self._credentials = Credentials(record.profile, record.role_arn, record.external_id)
+        self._credentials = Credentials.of(record)
         self._finder = finder
         self._lookup = lookup
 

@@ -8,6 +8,7 @@ from typing import Literal
 from phzproxy import ipc
 from phzproxy.aws.calls import AwsError, Caller, CallStats, run_blocking
 from phzproxy.aws.connection import Connection
+from phzproxy.aws.credentials import Credentials
 from phzproxy.aws.public_zones import PublicZones
 from phzproxy.config.settings import Settings
 from phzproxy.control.assignment import worker_settings
@@ -136,9 +137,7 @@ class Names:
     def _connect(self) -> PublicZones:
         route53 = self._settings.route53
         who = self._settings.publish or route53.accounts[0]
-        connection = Connection(
-            route53.region, profile=who.profile, role_arn=who.role_arn, external_id=who.external_id
-        )
+        connection = Connection(route53.region, Credentials.of(who))
         return PublicZones(Caller(route53.max_calls_per_second, CallStats()), connection)
 
     def _index(self, zone_id: str, name: str, image: ZoneImage) -> Zone:
