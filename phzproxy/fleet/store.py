@@ -4,6 +4,7 @@
 removed long after their last use, so whichever manifest a reader gets has all of its images.
 """
 
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
@@ -30,6 +31,7 @@ IMAGES = f"v{FORMAT_VERSION}/images/"
 GRACE_SECONDS = 900.0
 """How long an image stays after its last use."""
 
+_IMAGE_KEY = re.compile(IMAGES + "[0-9a-f]{64}")
 _CALLS_PER_SECOND = 200.0
 _TRANSFERS_AT_ONCE = 8
 
@@ -127,7 +129,9 @@ class Store:
         if not (self.exists and self.document):
             return
         now, earlier, self._unused = trio.current_time(), self._unused, {}
-        for key in stored.keys() - {IMAGES + digest for digest in self.document.digests}:
+        in_use = {IMAGES + digest for digest in self.document.digests}
+        # In a shared bucket, the folder may hold another program's objects too.
+        for key in filter(_IMAGE_KEY.fullmatch, stored.keys() - in_use):
             written_at, since = earlier.get(key, (None, now))
             self._unused[key] = stored[key], since if written_at == stored[key] else now
 

@@ -154,6 +154,15 @@ async def test_an_old_image_goes_after_the_grace_period_and_a_lost_one_returns(f
 
 
 @in_trio
+async def test_an_object_that_is_no_image_is_never_removed(fleet, monkeypatch):
+    monkeypatch.setattr("phzproxy.fleet.leader.SWEEP_SECONDS", 0)
+    monkeypatch.setattr("phzproxy.fleet.store.GRACE_SECONDS", 0)
+    fleet.bucket.put("v1/images/logo.png", b"not ours")
+    await (await fleet.synced("leader")).sync()
+    assert "v1/images/logo.png" in fleet.bucket.images
+
+
+@in_trio
 async def test_health_travels_and_the_latest_reading_wins(fleet):
     checked = record_set("db.a.example", "A", "10.0.0.1", HealthCheckId="check")
     fleet.route53.put("a.example", checked | {"SetIdentifier": "one", "Failover": "PRIMARY"})
