@@ -153,7 +153,7 @@ class Finder:
                 matches += filter(is_match, await self._listed(credentials, api, region))
             except AwsError as error:
                 # A brief outage of one API must not move a name to its twin in the other.
-                if may_have_twin and error.attempts > 1:
+                if may_have_twin and (error.attempts > 1 or error.reason == "network"):
                     raise
                 failures.append(error)
         if failures and not matches:

@@ -311,6 +311,18 @@ def test_a_brief_outage_of_one_api_does_not_choose_a_twin(elb, monkeypatch):
     check(run({"a": lb("twin")})["a"], "throttled")
 
 
+def test_a_call_that_hangs_in_one_api_does_not_choose_a_twin(elb, monkeypatch):
+    answer = elb.answer
+
+    def past_the_deadline(client, operation, request):
+        if client.meta.service_model.service_name == "elbv2":
+            raise aws_calls.AwsError("network", f"{operation} took over 30 s.")
+        return answer(client, operation, request)
+
+    monkeypatch.setattr(elb, "answer", past_the_deadline)
+    check(run({"a": lb("twin")})["a"], "took over")
+
+
 def test_renewed_credentials_are_picked_up(elb, monkeypatch):
     publisher = sources({"name": "example.com", **lb("hooks")})
     elb.expired_keys.add("testing")
