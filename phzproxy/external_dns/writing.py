@@ -11,6 +11,7 @@ from phzproxy.external_dns.endpoints import owned_in, plain_name
 from phzproxy.external_dns.overlay import Overlay
 from phzproxy.external_dns.targets import Found
 from phzproxy.publish.model import TROUBLES, WRITES, LiveZone, Step, Unresolved
+from phzproxy.publish.ownership import marked_names
 from phzproxy.publish.planner import plan
 from phzproxy.publish.publisher import Publisher
 from phzproxy.publish.text import sets_text
@@ -41,7 +42,8 @@ class WriteRun:
         }
         first = await self._apply({name: sets for name, sets in texts.items() if sets})
         unregistered = self._unregistered(first, overlay)
-        hosts = await self._apply(overlay.hosts | unregistered)
+        changed = overlay.hosts | unregistered
+        hosts = await self._apply(changed | self._to_make_final(changed, overlay.registry))
         unwritten = _troubled(hosts)
         last: dict[bytes, Found] = {
             name: ()
@@ -69,6 +71,30 @@ class WriteRun:
             if step.action in TROUBLES
             and (host := overlay.host_of.get(step.name))
             and not self._owned.get(host)
+        }
+
+    def _to_make_final(
+        self, hosts: Mapping[bytes, Found], texts: Container[bytes]
+    ) -> dict[bytes, Found]:
+        """Return the provisional names as they are, once the held deletions go ahead.
+
+        external-dns has no reason to mention them again, so they would never count as survivors.
+        """
+        provisional: dict[bytes, Found] = {
+            marked.name: self._owned[marked.name]
+            for zone in self._zones
+            for marked in marked_names(zone)
+            if marked.is_ours(self._publisher.policy) and marked.marker.provisional
+            if self._owned[marked.name] and marked.name not in hosts and marked.name not in texts
+        }
+        steps = self._plan({**hosts, **provisional}) if provisional else []
+        actions = {step.action for step in steps}
+        if "delete" not in actions or "held" in actions:
+            return {}
+        return {
+            step.name: provisional[step.name]
+            for step in steps
+            if step.name in provisional and step.action == "update" and step.before == step.after
         }
 
     def _wanted(self, changed: Mapping[bytes, Found]) -> dict[bytes, Found]:

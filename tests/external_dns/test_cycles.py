@@ -82,6 +82,20 @@ def test_a_release_frees_only_what_is_held_and_only_once(sidecar, prefix):
     assert sidecar.zone().keys() == ({"d A", "a-d TXT"} if prefix else {"d A"})
 
 
+@both_registries
+def test_a_name_made_during_a_hold_survives_once_that_is_released(sidecar, balancers, prefix):
+    controller = Controller(sidecar.port, prefix)
+    new = endpoint("new.example.com", "CNAME", balancers.put("web"))
+    controller.cycle(host("old"))
+    for _ in range(2):
+        assert "old.example.com: held" in controller.cycle(new).text
+    assert release(sidecar) == ["old.example.com"]
+    assert controller.cycle(new).status == 204
+    assert controller.cycle(new, host("brief")).status == 204
+    assert controller.cycle(new).status == 204
+    assert hosts_in(sidecar).keys() == {"new A"}
+
+
 def test_refused_endpoints_block_nothing_and_lose_nothing(sidecar, balancers, caplog):
     controller, lb = Controller(sidecar.port, "{}-"), balancers.put("web", "dualstack")
     controller.cycle(endpoint("app.example.com", "CNAME", lb), host("db"), host("blue"))
