@@ -95,11 +95,12 @@ def _print(findings: Sequence[Finding], left_out: Sequence[str]) -> None:
             output.print_line(f"{title}: {finding.cause}")
             continue
         output.print_line(title)
-        for line in finding.cause.splitlines():
+        # Not splitlines(), which would let a name's U+2028 start a line instead of being escaped.
+        for line in finding.cause.split("\n"):
             output.print_line(f"{'':9}{line}")
         if finding.fix:
             # Not indented, so that YAML and here-documents can be pasted as they are.
-            for line in [f"{'':9}Fix:", *finding.fix.splitlines(), ""]:
+            for line in [f"{'':9}Fix:", *finding.fix.split("\n"), ""]:
                 output.print_line(line)
     click.echo()
     if left_out:

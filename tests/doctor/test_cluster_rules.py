@@ -14,7 +14,7 @@ from phzproxy.aws.security_groups import parse_interface, parse_rule
 from phzproxy.config.load import load_settings
 from phzproxy.config.publish import PublishSettings
 from phzproxy.doctor.cluster import callees
-from phzproxy.doctor.cluster.api import Pods
+from phzproxy.doctor.cluster.api import CannotTellError, Pods
 from phzproxy.doctor.cluster.callees import Callee, at_url
 from phzproxy.doctor.cluster.checks import check_cluster
 from phzproxy.doctor.cluster.deadlock import Backend, Gate, judge_gates
@@ -217,3 +217,14 @@ def test_the_fix_suits_a_publish_table_that_exists(table, first_line):
     verdicts = {HOOK["name"]: Verdict("problem", "Private.", publish_in="corp.example")}
     [finding] = name_findings(verdicts, [], PublishSettings(owner="prod", **table), "prod")
     assert finding.fix.splitlines()[0] == first_line
+
+
+def test_the_host_of_a_url_is_encoded_as_the_api_server_would():
+    assert at_url("hook", "https://straße.example./x").host == "xn--strae-oqa.example"
+
+
+@pytest.mark.parametrize("line_end", ["\x0b", "\u2028"], ids=ascii)
+def test_a_host_cannot_add_a_line_to_a_fix(line_end):
+    with pytest.raises(CannotTellError, match="no valid host") as caught:
+        at_url("hook", f"https://a{line_end}b.example/")
+    assert str(caught.value).isprintable()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import urlsplit
 
+from phzproxy.config.names import ascii_name
 from phzproxy.doctor.cluster.api import Api, CannotTellError
 from phzproxy.errors import PhzproxyError
 from phzproxy.kube.client import Object, Resource
@@ -44,10 +45,10 @@ class Callee:
 def at_url(title: str, url: str, *, is_issuer: bool = False) -> Callee:
     try:
         parts = urlsplit(url)
-        host, port = parts.hostname, parts.port or _HTTPS_PORT
+        host, port = ascii_name(parts.hostname or ""), parts.port or _HTTPS_PORT
     except ValueError:
-        host = None
-    if not host:
+        host = ""
+    if not (host and host.isprintable()):
         raise CannotTellError(f"{title} has the URL {url!r}, with no valid host and port")
     return Callee(title, port, host.removesuffix("."), is_issuer=is_issuer)
 
