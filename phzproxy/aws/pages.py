@@ -15,6 +15,9 @@ from phzproxy.aws.failures import explained
 
 Page = Mapping[str, Any]
 
+BY_TOKEN = {"NextToken": "NextToken"}
+"""The `markers` of most APIs."""
+
 
 @dataclass(frozen=True, slots=True)
 class Operation:

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from phzproxy.aws.calls import AwsError
-from phzproxy.aws.pages import Operation, Page, Pages
+from phzproxy.aws.pages import BY_TOKEN, Operation, Page, Pages
 
 Network = IPv4Network | IPv6Network
 
-_BY_TOKEN = {"NextToken": "NextToken"}
-_RULES = Operation("ec2", "DescribeSecurityGroupRules", "SecurityGroupRules", _BY_TOKEN)
-_SUBNETS = Operation("ec2", "DescribeSubnets", "Subnets", _BY_TOKEN)
-_INTERFACES = Operation("ec2", "DescribeNetworkInterfaces", "NetworkInterfaces", _BY_TOKEN)
-_PREFIXES = Operation("ec2", "GetManagedPrefixListEntries", "Entries", _BY_TOKEN)
+_RULES = Operation("ec2", "DescribeSecurityGroupRules", "SecurityGroupRules", BY_TOKEN)
+_SUBNETS = Operation("ec2", "DescribeSubnets", "Subnets", BY_TOKEN)
+_INTERFACES = Operation("ec2", "DescribeNetworkInterfaces", "NetworkInterfaces", BY_TOKEN)
+_PREFIXES = Operation("ec2", "GetManagedPrefixListEntries", "Entries", BY_TOKEN)
 _ADDRESS_FIELDS = {
     "PrivateIpAddresses": "PrivateIpAddress",
     "Ipv6Addresses": "Ipv6Address",

@@ -4,15 +4,14 @@ import math
 
 from phzproxy.aws.calls import AwsError
 from phzproxy.aws.listing import AttachedZone
-from phzproxy.aws.pages import Operation, Page, Pages
+from phzproxy.aws.pages import BY_TOKEN, Operation, Page, Pages
 
-_BY_TOKEN = {"NextToken": "NextToken"}
-_LIST_BY_VPC = Operation("route53", "ListHostedZonesByVPC", "HostedZoneSummaries", _BY_TOKEN)
+_LIST_BY_VPC = Operation("route53", "ListHostedZonesByVPC", "HostedZoneSummaries", BY_TOKEN)
 _LIST_PROFILES = Operation(
-    "route53profiles", "ListProfileAssociations", "ProfileAssociations", _BY_TOKEN
+    "route53profiles", "ListProfileAssociations", "ProfileAssociations", BY_TOKEN
 )
 _LIST_RESOURCES = Operation(
-    "route53profiles", "ListProfileResourceAssociations", "ProfileResourceAssociations", _BY_TOKEN
+    "route53profiles", "ListProfileResourceAssociations", "ProfileResourceAssociations", BY_TOKEN
 )
 _IN_FORCE = ("COMPLETE", "UPDATING")
 

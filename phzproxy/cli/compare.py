@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from phzproxy.cli import output
-from phzproxy.cli.options import config_option, json_option
+from phzproxy.cli.options import config_option, json_option, option_address, settings_of
 from phzproxy.compare.report import Findings, Report
 from phzproxy.config.addresses import Address
 from phzproxy.errors import ConfigError, PhzproxyError
@@ -17,11 +17,8 @@ MAX_RATE = 500
 """Half of what a VPC's resolver takes from one network interface, which others use too."""
 
 
-def _address(context: click.Context, option: click.Parameter, text: str) -> Address:
-    try:
-        address = Address.parse(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def _address(_context: click.Context, _option: click.Parameter, text: str) -> Address:
+    address = option_address(text)
     if address.port == 0:
         raise click.BadParameter(f"{text!r} has port 0; give the port that the server listens on")
     return address
@@ -68,10 +65,9 @@ def compare(
 
     from phzproxy.cli.zone_choice import choose_zones
     from phzproxy.compare.run import compare_zones
-    from phzproxy.config.load import find_config, load_settings
     from phzproxy.control.own_addresses import listener_at
 
-    settings = load_settings(find_config(config))
+    settings = settings_of(config)
     if rate > MAX_RATE:
         output.print_line(f"Warning: --rate {rate} is over the cap; using {MAX_RATE}.", err=True)
         rate = MAX_RATE

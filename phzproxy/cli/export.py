@@ -9,7 +9,7 @@ import click
 
 from phzproxy.atomic_file import write_atomically
 from phzproxy.cli import output
-from phzproxy.cli.options import config_option
+from phzproxy.cli.options import config_option, settings_of
 from phzproxy.errors import ConfigError, PhzproxyError
 from phzproxy.zones.catalog import ZoneCopy, ZoneImage
 
@@ -36,10 +36,9 @@ def export(zone: str, config: Path | None, file: Path) -> None:
       phzproxy export corp.example -o corp.example.json -c config.toml
     """
     from phzproxy.cli.zone_choice import choose_zones
-    from phzproxy.config.load import find_config, load_settings
     from phzproxy.zones.export import zone_file_text
 
-    _, [copy] = choose_zones(load_settings(find_config(config)), [zone])
+    _, [copy] = choose_zones(settings_of(config), [zone])
     if copy.image is None:
         cause = copy.error or "it has not been read yet; wait for `phzproxy sync`"
         raise PhzproxyError(f"zone {copy.name} ({copy.id}) has no records to export: {cause}")

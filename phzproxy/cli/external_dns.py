@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from phzproxy.cli import output
-from phzproxy.cli.options import config_option, json_option
+from phzproxy.cli.options import config_option, json_option, option_address, settings_of
 from phzproxy.cli.serve import handle_early_signals
 from phzproxy.config.addresses import Address
 
@@ -12,19 +12,12 @@ API_PORT = 8888
 ADMIN_PORT = 8080
 
 
-def _address(text: str, default_port: int) -> Address:
-    try:
-        return Address.parse(text, default_port)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
 def _admin_address(_context: click.Context, _option: click.Parameter, text: str) -> Address:
-    return _address(text, ADMIN_PORT)
+    return option_address(text, ADMIN_PORT)
 
 
 def _api_address(_context: click.Context, _option: click.Parameter, text: str) -> Address:
-    address = _address(text, API_PORT)
+    address = option_address(text, API_PORT)
     if not ipaddress.ip_address(address.host).is_loopback:
         raise click.BadParameter(
             f"{text!r} is not a loopback address, and whoever reaches this API can change DNS "
@@ -70,10 +63,9 @@ def external_dns(
         context.default_map = {context.invoked_subcommand: {"listen": str(listen)}}
         return
     handle_early_signals()
-    from phzproxy.config.load import find_config, load_settings
     from phzproxy.external_dns.sidecar import run_sidecar
 
-    run_sidecar(load_settings(find_config(config)), listen, admin_listen)
+    run_sidecar(settings_of(config), listen, admin_listen)
 
 
 @external_dns.command()

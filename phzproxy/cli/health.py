@@ -3,13 +3,12 @@ from pathlib import Path
 
 import click
 
-from phzproxy.cli.options import config_option, state_dir_of
+from phzproxy.cli.options import config_option, settings_of, state_dir_of
 from phzproxy.config.addresses import Address
 from phzproxy.control.client import ask_daemon
 from phzproxy.errors import ConfigError, PhzproxyError
 
 TIMEOUT_SECONDS = 3.0
-_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class _NotListeningError(PhzproxyError):
@@ -37,12 +36,11 @@ def health(config: Path | None, ready: bool) -> None:
 
 
 def _check(config: Path | None, path: str) -> None:
-    from phzproxy.config.load import find_config, load_settings
 
     refusal = None
     try:
         with suppress(ConfigError):
-            if (configured := load_settings(find_config(config)).admin.listen).port:
+            if (configured := settings_of(config).admin.listen).port:
                 return _get(configured, path)
     except _NotListeningError as error:
         refusal = error
@@ -58,7 +56,7 @@ def _get(admin: Address, path: str) -> None:
     # Not urllib, which would send this to the proxy that the environment names for AWS.
     from http.client import HTTPConnection, HTTPException
 
-    address = Address(_LOOPBACK.get(admin.host, admin.host), admin.port)
+    address = admin.reachable()
     url = f"http://{address}{path}"
     try:
         with closing(HTTPConnection(address.host, address.port, TIMEOUT_SECONDS)) as connection:

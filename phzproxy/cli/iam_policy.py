@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from phzproxy.cli import output
-from phzproxy.cli.options import config_option
+from phzproxy.cli.options import config_option, settings_of
 from phzproxy.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -46,14 +46,13 @@ def iam_policy(
     Example:
       phzproxy iam-policy -c config.toml > policy.json
     """
-    from phzproxy.config.load import find_config, load_settings
     from phzproxy.iam.identity import Identity
     from phzproxy.iam.needs import cluster_needs_of, needs_of, sidecar_needs_of, simulation_needs_of
     from phzproxy.iam.policy import policies_of, policy_of
 
     if sum([role is not None, profile is not None, as_json]) > 1:
         raise click.UsageError("--role, --profile and --json each choose what to print; give one.")
-    settings = load_settings(find_config(config))
+    settings = settings_of(config)
     needs = sidecar_needs_of(settings) if external_dns else needs_of(settings, any_name=any_name)
     if doctor:
         needs += [*simulation_needs_of(needs), *cluster_needs_of(settings)]

@@ -1,13 +1,18 @@
 """Options that several commands share."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from phzproxy.config.addresses import DNS_PORT, Address
 from phzproxy.config.names import ascii_name
 from phzproxy.control.client import SOCKET_NAME
 from phzproxy.errors import ConfigError
 from phzproxy.wire.names import BadNameError, name_text, parse_name
+
+if TYPE_CHECKING:
+    from phzproxy.config.settings import Settings
 
 config_option = click.option(
     "-c",
@@ -29,6 +34,21 @@ def domain_name(
         return name_text(parse_name(ascii_name(name.strip())))
     except BadNameError as error:
         raise click.BadParameter(f"{error}. Give one like example.com.") from None
+
+
+def option_address(text: str, default_port: int = DNS_PORT) -> Address:
+    """For an option's callback."""
+    try:
+        return Address.parse(text, default_port)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def settings_of(config: Path | None) -> "Settings":
+    """pydantic is slow to load, so `--help` goes without it."""
+    from phzproxy.config.load import find_config, load_settings
+
+    return load_settings(find_config(config))
 
 
 def state_dir_of(config: Path | None) -> Path:

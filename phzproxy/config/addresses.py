@@ -11,6 +11,7 @@ DNS_OVER_TLS_PORT = 853
 
 Transport = Literal["udp", "tcp", "tls"]
 _HOST_NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
+_WILDCARD_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _TRANSPORTS: dict[str, Transport] = {"udp": "udp", "tcp": "tcp", "tls": "tls"}
 
 
@@ -42,6 +43,10 @@ class Address:
     @property
     def family(self) -> socket.AddressFamily:
         return socket.AF_INET6 if ":" in self.host else socket.AF_INET
+
+    def reachable(self) -> "Address":
+        """Return where this host connects to reach a listener here: loopback for a wildcard."""
+        return Address(_WILDCARD_LOOPBACK.get(self.host, self.host), self.port)
 
     def sockaddr(self) -> tuple[str, int] | tuple[str, int, int, int]:
         """Return the tuple for bind or connect. Raises OSError if the scope is no interface."""

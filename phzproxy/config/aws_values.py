@@ -5,26 +5,27 @@ from typing import Annotated
 
 from pydantic import PlainValidator
 
-from phzproxy.config.values import join_dotted_keys, parse_text
+from phzproxy.config.containers import join_dotted_keys
+from phzproxy.config.values import parse_text
 
-_REGION = r"[a-z]+(-[a-z]+)+-\d+"
+REGION_PATTERN = r"[a-z]+(-[a-z]+)+-\d+"
 _ROLE_ARN = re.compile(r"arn:aws(-[a-z]+)*:iam::\d{12}:role/([!-~]+/)?[\w+=,.@-]{1,64}", re.ASCII)
 LOAD_BALANCER_ARN = re.compile(
-    rf"arn:aws(-[a-z]+)*:elasticloadbalancing:(?P<region>{_REGION}):(?P<account>\d{{12}}):"
-    r"loadbalancer/((?P<classic_name>[\w-]+)|(app|net|gwy)/[\w-]+/\w+)",
+    rf"arn:aws(-[a-z]+)*:elasticloadbalancing:(?P<region>{REGION_PATTERN}):"
+    r"(?P<account>\d{12}):loadbalancer/((?P<classic_name>[\w-]+)|(app|net|gwy)/[\w-]+/\w+)",
     re.ASCII,
 )
 
 
 def parse_region(value: object) -> str:
-    if not re.fullmatch(_REGION, text := str(value).strip().lower()):
+    if not re.fullmatch(REGION_PATTERN, text := str(value).strip().lower()):
         raise ValueError(f'{value!r} is not an AWS region; write one like "eu-west-1"')
     return text
 
 
 def parse_availability_zone_id(value: object) -> str:
     text = str(value).strip().lower()
-    if re.fullmatch(_REGION + r"(-[a-z0-9-]+)?[a-z]", text):
+    if re.fullmatch(REGION_PATTERN + r"(-[a-z0-9-]+)?[a-z]", text):
         raise ValueError(
             f"{value!r} is an availability zone's name, which means a different zone in each "
             'account; write its id, like "euw1-az1", as `aws ec2 describe-availability-zones` '

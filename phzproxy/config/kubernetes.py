@@ -1,13 +1,12 @@
 """The `[kubernetes]` table."""
 
-import contextlib
-import json
 import re
 from typing import Annotated
 
 from pydantic import BeforeValidator, PlainValidator
 
 from phzproxy.config import values
+from phzproxy.config.containers import ListOf, decoded
 from phzproxy.config.tables import Table
 from phzproxy.wire.names import parse_name
 
@@ -21,9 +20,7 @@ def parse_object_name(value: object) -> str:
 
 
 def _as_grants(value: object) -> object:
-    if isinstance(value, str):
-        with contextlib.suppress(ValueError):
-            value = json.loads(value)
+    value = decoded(value)
     if not isinstance(value, dict):
         raise ValueError(f'{value!r} is not a table; write {{ team-a = ["*.team-a.example.com"] }}')
     return value
@@ -33,9 +30,7 @@ ObjectName = Annotated[str, PlainValidator(parse_object_name)]
 
 
 class AliasSettings(Table):
-    allow: Annotated[
-        dict[ObjectName, values.ListOf[values.Pattern]], BeforeValidator(_as_grants)
-    ] = {}
+    allow: Annotated[dict[ObjectName, ListOf[values.Pattern]], BeforeValidator(_as_grants)] = {}
     """The patterns that each namespace may claim."""
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from phzproxy.wire.names import BadNameError
+from phzproxy.wire.names import BadNameError, name_text
 
 # The full stops of East Asian scripts separate labels too (RFC 3490 §3.1).
 _DOTS = re.compile("[.\u3002\uff0e\uff61]")
@@ -24,3 +24,8 @@ def ascii_name(text: str) -> str:
         )
     except UnicodeError as error:
         raise BadNameError(f"{text!r} has no IDNA form ({error}); write its xn-- form") from None
+
+
+def plain_name(name: bytes) -> str:
+    """Return the name escaped as by `name_text`, but with no final dot."""
+    return name_text(name).removesuffix(".")

@@ -8,9 +8,11 @@ from typing import Annotated, Self
 from pydantic import PlainValidator, model_validator
 
 from phzproxy.config import aws_values, values
+from phzproxy.config.containers import ListOf, Tables, not_empty
+from phzproxy.config.names import plain_name
 from phzproxy.config.tables import CredentialSettings
-from phzproxy.config.values import Boolean, ListOf, Tables, not_empty
-from phzproxy.wire.names import ROOT, is_within, name_text
+from phzproxy.config.values import Boolean
+from phzproxy.wire.names import ROOT, is_within
 
 _SOURCES = ("load_balancer", "load_balancer_tags", "from_private", "addresses")
 _BALANCER_KEYS = ("region", "profile", "role_arn", "copy_addresses")
@@ -115,7 +117,7 @@ class PublishSettings(CredentialSettings):
     def _names_are_allowed_and_distinct(self) -> Self:
         faults = []
         for name, count in Counter(record.name for record in self.records).items():
-            quoted = repr(name_text(name).removesuffix("."))
+            quoted = repr(plain_name(name))
             if not any(is_within(name, domain) for domain in self.domains):
                 faults.append(f"record {quoted} is outside publish.domains; add its domain there")
             if count > 1:

@@ -5,10 +5,11 @@ from typing import Self
 
 from pydantic import model_validator
 
+from phzproxy.config.names import plain_name
 from phzproxy.config.patterns import MAX_REWRITES, rewrites_of
 from phzproxy.config.tables import Table
 from phzproxy.config.values import Pattern
-from phzproxy.wire.names import WILDCARD_LABEL, name_text
+from phzproxy.wire.names import WILDCARD_LABEL
 
 
 class RewriteSettings(Table):
@@ -45,4 +46,4 @@ def check_rewrites(rewrites: list[RewriteSettings]) -> list[RewriteSettings]:
 
 
 def _quoted(name: bytes) -> str:
-    return repr(name_text(name).removesuffix("."))
+    return repr(plain_name(name))

@@ -10,13 +10,14 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from phzproxy.config import aws_values, values
 from phzproxy.config.addresses import DNS_PORT, Address
+from phzproxy.config.containers import ByDomain, ListOf, Tables, not_empty
 from phzproxy.config.fleet import FleetSettings
 from phzproxy.config.kubernetes import KubernetesSettings
 from phzproxy.config.publish import PublishSettings
 from phzproxy.config.rewrites import RewriteSettings, check_rewrites
 from phzproxy.config.tables import CredentialSettings as CredentialSettings
 from phzproxy.config.tables import Table
-from phzproxy.config.values import Boolean, ByDomain, Duration, ListOf, LocalPath, Tables, not_empty
+from phzproxy.config.values import Boolean, Duration, LocalPath
 
 VARIABLE_PREFIX = "PHZPROXY_"
 VARIABLE_SEPARATOR = "__"

@@ -3,22 +3,20 @@
 import io
 import json
 import random
-import secrets
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import trio
 
-from phzproxy import ipc
-from phzproxy.control.assignment import worker_settings
-from phzproxy.control.current_zones import CurrentZones, current_upstreams
+from phzproxy.control.current_zones import CurrentZones
 from phzproxy.doctor import fixes
 from phzproxy.doctor.findings import Finding
+from phzproxy.doctor.outside import outside_resolver
 from phzproxy.doctor.patient import Patient
 from phzproxy.doctor.zones import is_listed
-from phzproxy.resolver.standalone import StandaloneResolver, open_resolver
+from phzproxy.resolver.standalone import StandaloneResolver
 from phzproxy.sync.report import some_of
 from phzproxy.wire import codes
 from phzproxy.wire.names import name_text, parent, parse_name, suffixes
@@ -29,7 +27,6 @@ CHECK = "alias targets"
 MOST_TARGETS = 300
 TARGETS_PER_SECOND = 100
 """A VPC's resolver drops what is over 1,024 packets a second, the daemon's included."""
-_NO_ZONES = ipc.ZoneTable((), (), discovered=True)
 _DUALSTACK = b"\x09dualstack"
 
 Target = tuple[bytes, str]
@@ -92,11 +89,8 @@ async def _resolve(patient: Patient, targets: list[Target]) -> dict[Target, str]
     async def note(resolver: StandaloneResolver, target: Target) -> None:
         outcomes[target] = await _outcome(resolver, target[0], codes.TYPE_CODES[target[1]])
 
-    settings = patient.settings
-    configure = worker_settings(settings, current_upstreams(settings), secrets.token_hex(8))
-    configure = replace(configure, rewrites={})
     with trio.move_on_after(patient.patience):
-        async with open_resolver(configure, _NO_ZONES, {}) as resolver, trio.open_nursery() as asks:
+        async with outside_resolver(patient.settings) as resolver, trio.open_nursery() as asks:
             for target in targets:
                 asks.start_soon(note, resolver, target)
                 await trio.sleep(1 / TARGETS_PER_SECOND)

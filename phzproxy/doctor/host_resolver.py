@@ -117,7 +117,7 @@ def _look_up(domain: str) -> None:
 
 def _query_counts(admin: Address, rcode: str, timeout: float) -> Counter[str]:
     """Return how many replies had this response code, by their other labels."""
-    with closing(http.client.HTTPConnection(_reachable(admin).host, admin.port, timeout)) as link:
+    with closing(http.client.HTTPConnection(admin.reachable().host, admin.port, timeout)) as link:
         link.request("GET", "/metrics")
         lines = link.getresponse().read().decode().splitlines(keepends=True)
     text = "".join(line for line in lines if line.startswith("phzproxy_queries_total{"))
@@ -127,17 +127,12 @@ def _query_counts(admin: Address, rcode: str, timeout: float) -> Counter[str]:
     return Counter({str(s.labels): int(s.value) for s in samples if s.labels["rcode"] == rcode})
 
 
-def _reachable(address: Address) -> Address:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host)
-    return Address(host, address.port)
-
-
 def _is_loopback(address: Address) -> bool:
     return ipaddress.ip_address(address.host).is_loopback
 
 
 def _fix(listeners: list[Address], domains: list[str]) -> str:
-    best = _reachable(min(listeners, key=lambda each: each.port != DNS_PORT))
+    best = min(listeners, key=lambda each: each.port != DNS_PORT).reachable()
     servers = []
     with suppress(OSError):
         text = _RESOLV_CONF.read_text(errors="replace")

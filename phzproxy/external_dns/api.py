@@ -13,9 +13,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from phzproxy.config.names import plain_name
 from phzproxy.errors import PhzproxyError
 from phzproxy.external_dns import protocol
-from phzproxy.external_dns.endpoints import plain_name
 from phzproxy.external_dns.protocol import MEDIA_TYPE
 from phzproxy.external_dns.provider import Provider
 from phzproxy.external_dns.release import RELEASE_PATH

@@ -6,17 +6,17 @@ Listed and adjusted endpoints both come from `endpoint_of`, so external-dns find
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from phzproxy.config.names import ascii_name
+from phzproxy.config.names import ascii_name, plain_name
 from phzproxy.external_dns.protocol import Endpoint, Property
 from phzproxy.publish.model import AliasTarget, ApiSet, LiveZone, Policy, Unresolved, WantedSet
 from phzproxy.publish.ownership import marked_names
-from phzproxy.wire.names import BadNameError, name_text, parse_name
+from phzproxy.wire.codes import MAX_TTL
+from phzproxy.wire.names import BadNameError, parse_name
 
 Owned = dict[bytes, tuple[WantedSet, ...]]
 """What the sidecar has published, by name."""
 
 HOST_TYPES = ("A", "AAAA", "CNAME")
-MAX_TTL = 2**31 - 1
 _REGISTRY_TTL = 300
 _MAX_STRING_BYTES = 255
 _NEEDS_NO_ESCAPE = re.compile(r"[ !#-\[\]-~]+")
@@ -38,10 +38,6 @@ def named(endpoints: Iterable[Endpoint]) -> Iterator[tuple[bytes, Endpoint]]:
 def name_faults(endpoints: Iterable[Endpoint]) -> list[str]:
     bad = dict.fromkeys(each.name for each in endpoints if not name_of(each.name))
     return [f"{name!r} is not a domain name; correct it in the cluster." for name in bad]
-
-
-def plain_name(name: bytes) -> str:
-    return name_text(name).removesuffix(".")
 
 
 def owned_in(zones: Sequence[LiveZone], policy: Policy) -> Owned:

@@ -13,8 +13,8 @@ from phzproxy.external_dns.endpoints import (
     registry_set,
 )
 from phzproxy.external_dns.protocol import Changes, Endpoint
-from phzproxy.external_dns.targets import Found, Targets
-from phzproxy.publish.model import Unresolved, WantedSet
+from phzproxy.external_dns.targets import Targets
+from phzproxy.publish.model import Found, Unresolved, WantedSet
 
 _TYPES = (*HOST_TYPES, "TXT")
 _DEFAULT_REGISTRY_PREFIX = re.compile(r"^(a|aaaa|cname)-", re.IGNORECASE)

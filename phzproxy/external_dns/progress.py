@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Iterable
 
+from phzproxy.config.names import plain_name
 from phzproxy.external_dns.adjust import Adjusted
-from phzproxy.external_dns.endpoints import Owned, plain_name
+from phzproxy.external_dns.endpoints import Owned
 from phzproxy.publish.metrics import PublishRecord
 from phzproxy.publish.model import TROUBLES, WRITES, Step
 

@@ -1,6 +1,5 @@
 """Finds the record sets for what endpoints point at, under the internal-only rule."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,12 +8,9 @@ import trio
 
 from phzproxy.external_dns.endpoints import host_name
 from phzproxy.external_dns.protocol import Endpoint
-from phzproxy.publish.model import Unresolved, WantedSet
+from phzproxy.publish.model import Found, Unresolved
 from phzproxy.publish.sources import Sources
 
-log = logging.getLogger(__name__)
-
-Found = tuple[WantedSet, ...] | Unresolved
 _NOT_YET = Unresolved("the look-up of its load balancer has not ended; the next cycle tries again.")
 
 
@@ -70,12 +66,7 @@ class Targets:
             await ended.wait()
 
     async def _look_up(self, question: _Question) -> None:
-        try:
-            found = await self._sources.for_targets(
-                question.type, question.targets, ttl=None, allow_public=self._allow_public
-            )
-        except Exception:
-            log.exception("The look-up of %s failed", question.targets)
-            found = Unresolved("its look-up failed unexpectedly; see the log.")
-        self._answers[question] = found
+        self._answers[question] = await self._sources.for_targets(
+            question.type, question.targets, allow_public=self._allow_public
+        )
         self._running.pop(question).set()

@@ -7,10 +7,10 @@ harm. So a TXT is written before its host, and deleted after it.
 import logging
 from collections.abc import Container, Mapping, Sequence
 
-from phzproxy.external_dns.endpoints import owned_in, plain_name
+from phzproxy.config.names import plain_name
+from phzproxy.external_dns.endpoints import owned_in
 from phzproxy.external_dns.overlay import Overlay
-from phzproxy.external_dns.targets import Found
-from phzproxy.publish.model import TROUBLES, WRITES, LiveZone, Step, Unresolved
+from phzproxy.publish.model import TROUBLES, WRITES, Found, LiveZone, Step, Unresolved
 from phzproxy.publish.ownership import marked_names
 from phzproxy.publish.planner import plan
 from phzproxy.publish.publisher import Publisher

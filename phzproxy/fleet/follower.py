@@ -4,10 +4,11 @@ import math
 from dataclasses import replace
 
 from phzproxy.aws.calls import AwsError
+from phzproxy.config.names import plain_name
 from phzproxy.fleet.store import Store
 from phzproxy.sync.followed import is_selected, narrowed
 from phzproxy.sync.syncer import Syncer
-from phzproxy.wire.names import ROOT, is_within, name_text, parse_name
+from phzproxy.wire.names import ROOT, is_within, parse_name
 from phzproxy.zones.catalog import Catalog
 
 _RACES = 3
@@ -60,7 +61,7 @@ def _unsynced_warning(catalog: Catalog, domains: list[bytes]) -> str | None:
     listed = [parse_name(domain) for domain in catalog.listed_domains] or [ROOT]
     served = {parse_name(zone.name) for zone in catalog.zones}
     unsynced = [
-        name_text(domain).removesuffix(".")
+        plain_name(domain)
         for domain in domains
         if domain not in served and not any(is_within(domain, each) for each in listed)
     ]

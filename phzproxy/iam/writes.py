@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from phzproxy.config.names import plain_name
 from phzproxy.config.publish import RecordSettings
 from phzproxy.publish.marker import marker_name
-from phzproxy.wire.names import name_text
 
 _KEY = "route53:ChangeResourceRecordSets"
 _TYPE_OF_VERSION = {4: "A", 6: "AAAA"}
@@ -43,7 +43,7 @@ def _types_of(record: RecordSettings) -> list[str]:
 
 
 def _normalised(name: bytes) -> str:
-    return name_text(name).removesuffix(".").replace("*", "\\052")
+    return plain_name(name).replace("*", "\\052")
 
 
 def _distinct(values: Iterable[str]) -> tuple[str, ...]:

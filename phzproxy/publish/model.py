@@ -44,7 +44,9 @@ class Unresolved:
     """The cause and the fix."""
 
 
-Wanted = Mapping[bytes, tuple[WantedSet, ...] | Unresolved]
+Found = tuple[WantedSet, ...] | Unresolved
+
+Wanted = Mapping[bytes, Found]
 """Every name that should exist, with one set a type. An owned name that is absent is deleted."""
 
 

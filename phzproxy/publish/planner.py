@@ -10,7 +10,16 @@ from dataclasses import replace
 from phzproxy.publish.conflicts import edit_conflict, find_conflict
 from phzproxy.publish.guards import guard_deletions
 from phzproxy.publish.marker import Marker, MarkerError, digest_of, marker_name, marker_set
-from phzproxy.publish.model import ApiSet, LiveZone, Policy, Step, Unresolved, Wanted, WantedSet
+from phzproxy.publish.model import (
+    ApiSet,
+    Found,
+    LiveZone,
+    Policy,
+    Step,
+    Unresolved,
+    Wanted,
+    WantedSet,
+)
 from phzproxy.publish.ownership import Marked, find_marked, marked_names
 from phzproxy.publish.placement import Neighbourhood, PlacementError, choose_zone, is_allowed
 from phzproxy.wire.codes import TYPE_CODES
@@ -61,7 +70,7 @@ class _Writer:
         self._holding = holding
         self._neighbourhoods = {zone.id: Neighbourhood(zone) for zone in zones}
 
-    def step_for(self, name: bytes, sets: tuple[WantedSet, ...] | Unresolved) -> Step:
+    def step_for(self, name: bytes, sets: Found) -> Step:
         try:
             zone = choose_zone(name, self._zones, self._policy)
         except PlacementError as error:

@@ -13,7 +13,7 @@ from phzproxy.config.publish import RecordSettings, parse_ip
 from phzproxy.config.settings import Settings
 from phzproxy.config.values import parse_domain
 from phzproxy.errors import PhzproxyError
-from phzproxy.publish.model import Unresolved, Wanted, WantedSet
+from phzproxy.publish.model import Found, Unresolved, Wanted, WantedSet
 from phzproxy.publish.sources_balancers import BalancerHost, Finder, NotFoundError, Readers
 from phzproxy.publish.sources_chains import Chains
 from phzproxy.publish.sources_lookup import Lookup
@@ -65,7 +65,7 @@ class Sources:
             self._settings, catalog, Finder(self._readers), Lookup(self._settings, upstreams)
         )
         limit = trio.Semaphore(_RECORDS_AT_ONCE)
-        found: dict[bytes, Sets | Unresolved] = {}
+        found: dict[bytes, Found] = {}
 
         async def settle(record: RecordSettings) -> None:
             async with limit:
@@ -76,32 +76,28 @@ class Sources:
                 nursery.start_soon(settle, record)
         return {record.name: found[record.name] for record in self._records}
 
-    async def for_targets(
-        self, rtype: str, targets: Sequence[str], *, ttl: int | None, allow_public: bool
-    ) -> Sets | Unresolved:
-        return await _or_unresolved(self._target_sets(rtype, targets, ttl, allow_public))
+    async def for_targets(self, rtype: str, targets: Sequence[str], *, allow_public: bool) -> Found:
+        return await _or_unresolved(self._target_sets(rtype, targets, allow_public))
 
-    async def _target_sets(
-        self, rtype: str, targets: Sequence[str], ttl: int | None, allow_public: bool
-    ) -> Sets:
+    async def _target_sets(self, rtype: str, targets: Sequence[str], allow_public: bool) -> Sets:
         if rtype not in (*ADDRESS_TYPES, "CNAME"):
             raise SourceError(f"the type {rtype!r} is not published; use A, AAAA or CNAME")
         parsed = list(dict.fromkeys(map(_parse_target, targets)))
         addresses = [target for target in parsed if not isinstance(target, str)]
         if len(parsed) == 1 and isinstance(parsed[0], str):
-            return await self._host_sets(parsed[0], ttl, allow_public)
+            return await self._host_sets(parsed[0], allow_public)
         if not parsed or len(addresses) < len(parsed):
             raise SourceError(
                 f"cannot publish the targets {list(targets)}; give addresses, or one host name"
             )
-        sets = _checked_sets(addresses, ttl, allow_public=allow_public)
+        sets = _checked_sets(addresses, None, allow_public=allow_public)
         if [each.type for each in sets] != [rtype]:
             raise SourceError(
                 f"{list(targets)} do not suit the type {rtype}; use A for IPv4 and AAAA for IPv6"
             )
         return sets
 
-    async def _host_sets(self, host: str, ttl: int | None, allow_public: bool) -> Sets:
+    async def _host_sets(self, host: str, allow_public: bool) -> Sets:
         if balancer_host := BalancerHost.parse(host):
             try:
                 balancer = await self._targets_finder.by_host(self._targets_role, balancer_host)
@@ -115,7 +111,7 @@ class Sources:
                 f"{host} is not a load balancer, so it is not known to be internal; "
                 "set publish.allow_public = true to publish a CNAME to it"
             )
-        return (WantedSet("CNAME", (host,), DEFAULT_TTL if ttl is None else ttl),)
+        return (WantedSet("CNAME", (host,), DEFAULT_TTL),)
 
 
 class _Run:
@@ -164,7 +160,7 @@ class _Run:
         )
 
 
-async def _or_unresolved(sets: Awaitable[Sets]) -> Sets | Unresolved:
+async def _or_unresolved(sets: Awaitable[Sets]) -> Found:
     try:
         return await sets
     except PhzproxyError as error:

@@ -13,7 +13,7 @@ import trio
 
 from phzproxy.aws.calls import AwsError, CallStats, run_blocking
 from phzproxy.aws.credentials import Credentials
-from phzproxy.config.aws_values import LOAD_BALANCER_ARN
+from phzproxy.config.aws_values import LOAD_BALANCER_ARN, REGION_PATTERN
 from phzproxy.publish.sources_rules import SourceError
 
 if TYPE_CHECKING:
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _APIS: tuple["Api", ...] = ("elbv2", "elb")
-_REGION = r"[a-z]+(?:-[a-z]+)+-\d+"
 # The region follows `elb` in a network load balancer's name, and comes before it in the others.
 _HOST = re.compile(
-    rf"(?:dualstack\.)?(?P<name>[\w-]+\.(?:elb\.(?P<after>{_REGION})|(?P<before>{_REGION})\.elb)\."
+    r"(?:dualstack\.)?(?P<name>[\w-]+\."
+    rf"(?:elb\.(?P<after>{REGION_PATTERN})|(?P<before>{REGION_PATTERN})\.elb)\."
     r"(?:amazonaws\.(?:com|com\.cn|eu)|c2s\.ic\.gov|sc2s\.sgov\.gov)\.)"
 )
 

@@ -1,15 +1,10 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
 from phzproxy.cli.main import main
+from tests.support.offline import run
 from tests.support.zone_data import write_zone_file
-
-
-def run(*args):
-    return CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
-
 
 COMMANDS = [
     *sorted(main.commands.keys() - {"publish"}),

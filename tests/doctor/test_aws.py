@@ -10,6 +10,7 @@ from phzproxy.doctor import aliases
 from tests.doctor.clinic import of_check, shell
 from tests.doctor.policed_aws import SESSION, PolicedAws
 from tests.support import fake_route53
+from tests.support.sdk import share_models
 from tests.support.upstream import FakeUpstream
 from tests.support.zone_data import alias
 
@@ -30,10 +31,8 @@ def server():
 
 @pytest.fixture(scope="module", autouse=True)
 def shared_models():
-    """Each session would parse the SDK's models again, which is most of a run's time."""
-    loader = boto3.Session()._session.get_component("data_loader")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("botocore.session.create_loader", lambda *_: loader)
+        share_models(patch)
         yield
 
 

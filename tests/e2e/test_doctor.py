@@ -9,14 +9,12 @@ import socket
 import subprocess
 import sys
 import threading
-from functools import cache
 from pathlib import Path
 
 import pytest
 import trio
 from botocore.client import BaseClient
 from botocore.exceptions import ClientError
-from botocore.loaders import create_loader
 
 from phzproxy.config.load import load_settings
 from phzproxy.doctor import state
@@ -30,6 +28,7 @@ from tests.support.environment import ROOT
 from tests.support.fake_route53 import FakeRoute53
 from tests.support.moto_server import MotoServer
 from tests.support.processes import running
+from tests.support.sdk import share_models
 from tests.support.upstream import FakeUpstream
 
 HOST = "host resolver"
@@ -278,8 +277,7 @@ def deny_other_reads(monkeypatch):
 
 
 def test_the_reads_of_other_services_against_moto(clinic, monkeypatch):
-    # Each run would parse the SDK's models again, which is most of its time.
-    monkeypatch.setattr("botocore.session.create_loader", cache(create_loader))
+    share_models(monkeypatch)
     with MotoServer() as moto:
         monkeypatch.setenv("AWS_ENDPOINT_URL", moto.url)
         moto.create_load_balancer("hooks")

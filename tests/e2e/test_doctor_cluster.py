@@ -2,8 +2,6 @@
 
 import json
 
-import botocore.loaders
-import botocore.session
 import pytest
 
 from phzproxy.aws import calls
@@ -21,6 +19,7 @@ from tests.e2e.doctor_cluster import (
 from tests.support.kubernetes import Cluster
 from tests.support.moto_server import MotoServer
 from tests.support.offline import run
+from tests.support.sdk import share_models
 from tests.support.waiting import wait_until
 from tests.support.zone_data import alias, record_set
 
@@ -30,10 +29,8 @@ PLANTED = "validatingwebhookconfigurations,mutatingwebhookconfigurations,crds"
 
 @pytest.fixture(scope="module")
 def moto(namespace):
-    # Each run of the doctor would read the SDK's large models again.
-    loader = botocore.loaders.create_loader()
     with MotoServer() as server, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(botocore.session, "create_loader", lambda _: loader)
+        share_models(patch)
         yield server
 
 

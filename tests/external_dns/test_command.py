@@ -5,18 +5,13 @@ import sys
 
 import pytest
 import yaml
-from click.testing import CliRunner
 
-from phzproxy.cli.main import main
 from tests.external_dns.controller import Controller, call, endpoint
 from tests.support.environment import ROOT
+from tests.support.offline import run
 from tests.support.ports import free_port
 from tests.support.processes import running
 from tests.support.waiting import wait_until
-
-
-def run(*arguments):
-    return CliRunner().invoke(main, ["external-dns", *arguments])
 
 
 def test_the_example_values_start_a_sidecar_that_publishes_releases_and_stops(aws, tmp_path):
@@ -35,14 +30,14 @@ def test_the_example_values_start_a_sidecar_that_publishes_releases_and_stops(aw
         controller = Controller(port)
         assert controller.cycle(endpoint("app.example.com", "A", "10.0.0.1")).status == 204
         assert controller.cycle().status == 503
-        assert "app.example.com" in run("release", *listen).output
+        assert "app.example.com" in run("external-dns", "release", *listen).output
         assert controller.cycle().status == 204
-        assert run(*listen, "release").output == "No deletion is held.\n"
+        assert run("external-dns", *listen, "release").output == "No deletion is held.\n"
         process.terminate()
         assert process.wait(20) == 0
     assert "Traceback" not in log.read_text()
     assert not (tmp_path / "state").exists()
-    assert "no sidecar answers" in run("release", *listen).output
+    assert "no sidecar answers" in run("external-dns", "release", *listen).output
 
 
 @pytest.mark.parametrize(
@@ -51,5 +46,7 @@ def test_the_example_values_start_a_sidecar_that_publishes_releases_and_stops(aw
 )
 def test_wrong_usage_exits_2(listen, cause, monkeypatch):
     monkeypatch.setattr("phzproxy.cli.external_dns.handle_early_signals", lambda: None)
-    result = run("-c", os.devnull, "--listen", listen, "--admin-listen", "127.0.0.1:0")
+    result = run(
+        "external-dns", "-c", os.devnull, "--listen", listen, "--admin-listen", "127.0.0.1:0"
+    )
     assert (result.exit_code, cause in result.output) == (2, True)

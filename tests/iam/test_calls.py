@@ -1,9 +1,7 @@
 """Each feature runs, and its policy must allow exactly the AWS calls that it made."""
 
 import json
-from functools import cache
 
-import botocore.loaders
 import pytest
 import tomli_w
 import trio
@@ -23,13 +21,12 @@ from tests.iam.recorder import BALANCER, Recorder
 from tests.support.daemon import merged
 from tests.support.fake_route53 import ACCOUNT, VPC_REGION, FakeRoute53
 from tests.support.offline import run
+from tests.support.sdk import share_models
 from tests.support.zone_data import alias, record_set
 
 ROLE, OTHER = f"arn:aws:iam::{ACCOUNT}:role/own", "arn:aws:iam::444455556666:role/other"
 VPC = {"id": "vpc-1", "region": VPC_REGION}
 NO_SYNC = {"route53": {"enabled": False}}
-# Parsing the SDK's models is most of the cost of a connection.
-shared_loader = cache(botocore.loaders.create_loader)
 
 
 class Rig:
@@ -65,7 +62,7 @@ class Rig:
 def rig(tmp_path, monkeypatch):
     recorder = Recorder(BaseClient._make_api_call)
     monkeypatch.setattr(BaseClient, "_make_api_call", lambda *call: recorder.call(*call))
-    monkeypatch.setattr("botocore.session.create_loader", shared_loader)
+    share_models(monkeypatch)
     monkeypatch.setattr(publish_run, "configure_logging", lambda *_: None)
     monkeypatch.setattr("os.fsync", lambda _: None)
     keys = tmp_path / "credentials"
@@ -174,7 +171,7 @@ async def exchange(settings):
 
 def test_leader_then_follower(rig, monkeypatch):
     monkeypatch.setattr(store, "GRACE_SECONDS", 0)
-    rig.recorder.objects[f"dns/{store.IMAGES}unused"] = b""
+    rig.recorder.objects[f"dns/{store.IMAGES}{'0' * 64}"] = b""
     fleet = {"role": "leader", "snapshot": "s3://bucket/dns", "role_arn": ROLE}
     assert trio.run(exchange, rig.configure({"fleet": fleet})) == []
     leaders = rig.policies()

@@ -4,10 +4,9 @@ import datetime
 import time
 from collections import Counter
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import botocore.client
-import botocore.session
 import pytest
 import trio
 from botocore.exceptions import ClientError
@@ -20,6 +19,7 @@ from phzproxy.publish.sources import Sources
 from phzproxy.wire.names import parse_name
 from phzproxy.zones.catalog import Catalog, ZoneCopy
 from phzproxy.zones.image import ImageBuilder
+from tests.support.sdk import share_models
 from tests.support.upstream import FakeUpstream
 from tests.support.zone_data import alias, record_set, zone
 
@@ -30,8 +30,6 @@ UNSEEN = "internal-unseen-1.us-east-1.elb.amazonaws.com."
 UNSEEN_NLB = "unseen-1.elb.us-east-1.amazonaws.com."
 ENDPOINT = "vpce-1-a.vpce-svc-2.us-east-1.vpce.amazonaws.com."
 CDN = "d1.cloudfront.net."
-# Reading the SDK's data files anew would be most of each test's time.
-SHARED_LOADER = cache(botocore.session.create_loader)
 
 
 def host(name, region=EAST):
@@ -103,7 +101,7 @@ class FakeElb:
 
     def install(self, patch):
         patch.setattr(botocore.client.BaseClient, "_make_api_call", lambda *a: self.answer(*a))
-        patch.setattr(botocore.session, "create_loader", SHARED_LOADER)
+        share_models(patch)
         return self
 
 
@@ -371,12 +369,12 @@ TARGETS = {
 @pytest.mark.parametrize("case", TARGETS)
 def test_targets(elb, case):
     rtype, targets, allow_public, expected = TARGETS[case]
-    ask = partial(sources().for_targets, rtype, targets, ttl=None, allow_public=allow_public)
+    ask = partial(sources().for_targets, rtype, targets, allow_public=allow_public)
     check(trio.run(ask), expected)
 
 
 def test_targets_see_a_new_balancer_through_their_role(elb):
-    ask = partial(sources(load_balancer_role_arn=ROLE).for_targets, ttl=None, allow_public=False)
+    ask = partial(sources(load_balancer_role_arn=ROLE).for_targets, allow_public=False)
     check(trio.run(ask, "CNAME", [host("theirs")]), to(host("theirs")))
     elb.add("late", account=OTHER)
     check(trio.run(ask, "CNAME", [host("late")]), to(host("late")))

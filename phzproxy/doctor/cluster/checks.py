@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -106,12 +106,12 @@ class _Survey:
 
     async def _find_callees(self) -> None:
         api = self._api
-        sources = {
+        sources: dict[str, Callable[[], Awaitable[list[Callee]]]] = {
             "validating webhooks": partial(callees.admission_webhooks, api, "validating"),
             "mutating webhooks": partial(callees.admission_webhooks, api, "mutating"),
             "conversion webhooks": partial(callees.conversion_webhooks, api),
             "APIServices": partial(callees.api_services, api),
-            "OIDC issuers": partial(self._issuers),
+            "OIDC issuers": self._issuers,
         }
         for subject, read in sources.items():
             with self.trying(CHECK, subject):

@@ -1,25 +1,22 @@
 """Where a name leads in the private zones, and where it leads for everyone else."""
 
-import secrets
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
 from typing import Literal
 
-from phzproxy import ipc
 from phzproxy.aws.calls import AwsError, Caller, CallStats, run_blocking
 from phzproxy.aws.connection import Connection
 from phzproxy.aws.credentials import Credentials
 from phzproxy.aws.public_zones import PublicZones
+from phzproxy.config.names import plain_name
 from phzproxy.config.settings import Settings
-from phzproxy.control.assignment import worker_settings
-from phzproxy.control.current_zones import current_upstreams
 from phzproxy.doctor.cluster.api import CannotTellError
 from phzproxy.doctor.cluster.callees import Address
+from phzproxy.doctor.outside import outside_resolver
 from phzproxy.doctor.zones import is_listed
-from phzproxy.resolver.standalone import open_resolver
 from phzproxy.resolver.walk import MAX_HOPS
 from phzproxy.wire import codes
-from phzproxy.wire.names import is_within, name_text, parse_name
+from phzproxy.wire.names import is_within, parse_name
 from phzproxy.zones.aws_domains import is_aws_name
 from phzproxy.zones.catalog import Catalog, ZoneCopy, ZoneImage
 from phzproxy.zones.image import ImageBuilder
@@ -29,7 +26,6 @@ Ends = frozenset[Address | str]
 """Addresses, and the names that CNAMEs, and aliases out of the zone, lead to."""
 
 _ADDRESS_TYPES = (codes.A, codes.AAAA)
-_NO_ZONES = ipc.ZoneTable((), (), discovered=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,13 +95,15 @@ class Names:
         zone = await self._hosted_zone(name)
         if zone is None or _is_delegated(zone, name):
             return None
-        origin = _text(zone.name)
+        origin = plain_name(zone.name)
         where = f"the public hosted zone {origin}"
         if not (ends := _follow(zone, name)):
             return Public("missing", f"{where} has no address for it", zone=origin)
         found = Public("resolves", f"{where} has it", ends, origin)
         if (owner := zone.match(name) or name) != name:
-            found = Public("wildcard", f"{where} has the wildcard {_text(owner)}", ends, origin)
+            found = Public(
+                "wildcard", f"{where} has the wildcard {plain_name(owner)}", ends, origin
+            )
         for end in sorted(end for end in ends if isinstance(end, str)):
             if hops >= MAX_HOPS:
                 return Public("unknown", "its CNAMEs loop", zone=origin)
@@ -145,9 +143,7 @@ class Names:
         return self._zones[zone_id]
 
     async def _ask_upstream(self, host: str) -> Public:
-        upstreams = current_upstreams(self._settings)
-        configure = worker_settings(self._settings, upstreams, secrets.token_hex(8))
-        async with open_resolver(replace(configure, rewrites={}), _NO_ZONES, {}) as resolver:
+        async with outside_resolver(self._settings) as resolver:
             for qtype in _ADDRESS_TYPES:
                 [answer] = await resolver.possible_answers(parse_name(host), qtype)
                 addresses = {ip_address(r.data) for r in answer.records if r.type == qtype}
@@ -188,7 +184,7 @@ def _follow(zone: Zone, name: bytes) -> Ends:
             target = each.alias.target if each.alias else each.records(current)[0].data.lower()
             # A CNAME's target is resolved afresh, perhaps in another zone.
             if not (each.alias and zone.holds(each.alias)):
-                ends.add(_text(target))
+                ends.add(plain_name(target))
             elif target not in names:
                 names.append(target)
     return frozenset(ends)
@@ -196,7 +192,3 @@ def _follow(zone: Zone, name: bytes) -> Ends:
 
 def _is_delegated(zone: Zone, name: bytes) -> bool:
     return any(is_within(name, cut) for cut in zone.cuts())
-
-
-def _text(name: bytes) -> str:
-    return name_text(name).removesuffix(".")

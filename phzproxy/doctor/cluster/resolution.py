@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from phzproxy.config.names import plain_name
 from phzproxy.config.publish import PublishSettings
 from phzproxy.doctor.cluster.callees import Callee
 from phzproxy.doctor.cluster.eks import Eks
@@ -147,7 +148,7 @@ def _head(
         if verdict.publish_in
         and not any(is_within(parse_name(verdict.culprit or host), each) for each in allowed)
     }
-    domains = json.dumps([*(name_text(d).removesuffix(".") for d in allowed), *sorted(lacking)])
+    domains = json.dumps([*(plain_name(d) for d in allowed), *sorted(lacking)])
     if publish:
         return f"# In [publish], set: domains = {domains}\n" if lacking else ""
     owner = json.dumps((cluster or "my-cluster")[:_LONGEST_OWNER])
