@@ -6,10 +6,11 @@ from typing import NoReturn
 
 import trio
 
-from phzproxy.sync.account_source import AccountSource, Shared
+from phzproxy.sync.account_source import AccountSource
 from phzproxy.sync.entries import credentials_name, entries_of
 from phzproxy.sync.evidence import HealthState
 from phzproxy.sync.inventory import Inventory
+from phzproxy.sync.shared import Shared
 from phzproxy.sync.stats import SyncStats
 from phzproxy.zones.catalog import Catalog
 
@@ -18,7 +19,7 @@ class Accounts:
     def __init__(self, inventory: Inventory, stats: SyncStats, changed: Callable[[], None]) -> None:
         self._shared = Shared(inventory, stats, changed)
         self.paces = self._shared.paces
-        self._sources = self._shared.sources
+        self._sources: dict[str, AccountSource] = {}
         self._sources_changed = trio.Event()
 
     @property
@@ -50,7 +51,9 @@ class Accounts:
             self._sources.pop(key).stop()
         for key, entry in entries.items():
             if key not in self._sources:
-                self._sources[key] = AccountSource(entry, self._shared, known)
+                self._sources[key] = AccountSource(
+                    entry, self._shared, self._sources.values(), known
+                )
             self._sources[key].reconfigure(entry)
         self._sources_changed.set()
 
