@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from phzproxy.atomic_file import write_atomically
 from phzproxy.kube.services import Service
+from phzproxy.zones.snapshot import read_state_file
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ _FORMAT = TypeAdapter(list[Service])
 def load_services(state_dir: Path) -> list[Service]:
     path = state_dir / FILE_NAME
     try:
-        services = _FORMAT.validate_json(path.read_bytes())
+        services = _FORMAT.validate_json(read_state_file(path))
         for service in services:
             for address in service.addresses:
                 ipaddress.ip_address(address)

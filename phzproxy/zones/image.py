@@ -11,9 +11,11 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal
 
-from phzproxy.wire.names import MAX_NAME_BYTES, name_text, parse_name
+from phzproxy.config.names import ascii_name
+from phzproxy.wire.names import MAX_NAME_BYTES, BadNameError, name_text, parse_name
 from phzproxy.zones.catalog import RecordNote, ZoneImage
-from phzproxy.zones.record_sets import check_record_set, quoted
+from phzproxy.zones.record_sets import check_record_set
+from phzproxy.zones.set_fields import quoted
 
 SLICE_NAMES = 1000
 SLICE_BYTES = 128 * 1024
@@ -144,7 +146,10 @@ def _canonical_name(given: object) -> str:
         raise ValueError(f"its Name is {quoted(given)}, which is not text")
     if len(given) < MAX_NAME_BYTES and _PLAIN_NAME.fullmatch(given):
         return given
-    return name_text(parse_name(given.strip()))
+    try:
+        return name_text(parse_name(ascii_name(given.strip())))
+    except BadNameError as error:
+        raise ValueError(f"its Name {error}") from None
 
 
 def _label(given: object) -> str:

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable
 
+from phzproxy.config.names import ascii_name
 from phzproxy.wire import codes
 from phzproxy.wire.names import parse_name
 from phzproxy.zones.rdata_fields import character_string, split_fields, text_bytes, unsigned
@@ -26,10 +27,30 @@ def encode_rdata(rtype: int, value: str) -> bytes:
         return _encode_fields(rtype, split_fields(value))
     except (ValueError, OSError) as error:
         cause = "it is not an address of that kind" if isinstance(error, OSError) else error
-        shown = value if len(value) <= 80 else value[:77] + "..."
-        raise BadRecordError(
-            f"{shown!r} is not a valid {codes.type_text(rtype)} value: {cause}"
-        ) from None
+        raise _invalid(rtype, value, cause) from None
+
+
+def ascii_value(rtype: int, value: str) -> str:
+    """Return the value with the names in it in their xn-- form."""
+    if value.isascii() or not (places := _name_places(rtype)):
+        return value
+    try:
+        fields = enumerate(split_fields(value))
+        return " ".join(ascii_name(field) if at in places else field for at, field in fields)
+    except ValueError as error:
+        raise _invalid(rtype, value, error) from None
+
+
+def _name_places(rtype: int) -> list[int]:
+    leading, rest = _LAYOUTS.get(rtype, ((), None))
+    if rest is encode_service_binding:
+        return [1]
+    return [at for at, encode in enumerate(leading) if encode is _name]
+
+
+def _invalid(rtype: int, value: str, cause: object) -> BadRecordError:
+    shown = value if len(value) <= 80 else value[:77] + "..."
+    return BadRecordError(f"{shown!r} is not a valid {codes.type_text(rtype)} value: {cause}")
 
 
 def _encode_fields(rtype: int, fields: list[str]) -> bytes:

@@ -8,6 +8,9 @@ from phzproxy.wire.names import parse_name
 from phzproxy.wire.records import Record
 from phzproxy.zones.rdata import encode_rdata
 
+MAX_HOPS = 16
+"""The most CNAMEs and aliases in a chain that gives an answer."""
+
 _PLAIN_FIELDS = {"Type", "TTL", "ResourceRecords", "HealthCheckId"}
 
 
@@ -32,7 +35,7 @@ class RecordSet:
         target = self.fields.get("AliasTarget")
         if target is None:
             return None
-        zone_id = target.get("HostedZoneId", "").rpartition("/")[2]
+        zone_id = target.get("HostedZoneId", "")
         return Alias(
             parse_name(target["DNSName"]), zone_id, target.get("EvaluateTargetHealth", False)
         )

@@ -3,12 +3,12 @@
 from collections.abc import Set
 from functools import partial
 
-from phzproxy.zones.records import RecordSet
+from phzproxy.zones.records import MAX_HOPS, RecordSet
 from phzproxy.zones.routing import Group, Location, Selection, select
 from phzproxy.zones.zone import Zone
 
 # No alias chain that gives an answer is longer.
-_MAX_DEPTH = 16
+_MAX_DEPTH = MAX_HOPS
 
 
 class Router:

@@ -4,6 +4,7 @@
 removed last, so whichever manifest a crash leaves has all of its images.
 """
 
+import errno
 import logging
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ import time
 from pathlib import Path
 
 from phzproxy.atomic_file import remove_leftovers, write_atomically
+from phzproxy.limited_file import MIB, read_limited
 from phzproxy.zones.catalog import Catalog
 from phzproxy.zones.manifest import (
     Manifest,
@@ -22,7 +24,13 @@ from phzproxy.zones.manifest import (
 
 log = logging.getLogger(__name__)
 
+MAX_STATE_FILE_BYTES = 1024 * MIB
 _IMAGE_SUFFIX = ".zone"
+
+
+def read_state_file(path: Path) -> bytes:
+    """Raises OSError."""
+    return read_limited(path, MAX_STATE_FILE_BYTES)
 
 
 class SnapshotStore:
@@ -43,7 +51,7 @@ class SnapshotStore:
             return Catalog()
         if manifest is None:
             return Catalog()
-        catalog = decode_catalog(manifest, lambda digest: self._image_path(digest).read_bytes())
+        catalog = decode_catalog(manifest, lambda digest: read_state_file(self._image_path(digest)))
         self._sound_images = set(self._images(catalog))
         for stored, zone in zip(manifest.zones, catalog.zones, strict=True):
             if stored.image and not zone.image:
@@ -80,13 +88,21 @@ class SnapshotStore:
         try:
             if path in self._sound_images:
                 return path.stat().st_size == len(lines)
-            return path.read_bytes() == lines
+            return read_limited(path, len(lines)) == lines
         except OSError:
             return False
 
+    def _read_manifest(self) -> Manifest:
+        try:
+            return decode_manifest(read_state_file(self._manifest))
+        except OSError as error:
+            if error.errno != errno.EFBIG:
+                raise
+            raise SnapshotError(error.strerror) from None
+
     def _read_or_set_aside(self) -> Manifest | None:
         try:
-            return decode_manifest(self._manifest.read_bytes())
+            return self._read_manifest()
         except FileNotFoundError:
             return None
         except SnapshotError as fault:

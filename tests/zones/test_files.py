@@ -66,3 +66,10 @@ def test_a_file_cut_anywhere_is_said_to_be_cut_short(tmp_path, encoding):
 def test_missing_file(tmp_path):
     with pytest.raises(ZoneFileError, match="No such file"):
         read_zone_file(tmp_path / "absent.json")
+
+
+def test_a_non_ascii_zone_is_served_in_its_xn_form(tmp_path):
+    sets = [SOA | {"Name": "Café.test"}, DB | {"Name": "db.xn--caf-dma.test"}]
+    (path := tmp_path / "zone.json").write_text(listing(*sets))
+    zone = read_zone_file(path)
+    assert (zone.name, zone.image.record_sets, zone.image.notes) == ("xn--caf-dma.test.", 2, ())

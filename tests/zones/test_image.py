@@ -86,3 +86,70 @@ def test_slices_are_whole_lines():
     slices = list(image_slices(image))
     assert b"".join(slices) == image.lines
     assert all(each.endswith(b"\n") and each.count(b"\n") <= 1000 for each in slices)
+
+
+def routed(**fields):
+    return DB | {"SetIdentifier": "a", **fields}
+
+
+def aliased(**target):
+    return {"Name": "a.z.test.", "Type": "A", "AliasTarget": {"DNSName": "lb.test", **target}}
+
+
+def valued(kind, value):
+    return rrset("a.z.test.", kind, value)
+
+
+AS_TYPED = {
+    "weight as text": (routed(Weight=" 1"), routed(Weight=1)),
+    "weight with a point": (routed(Weight=1.0), routed(Weight=1)),
+    "bias as text": (
+        routed(GeoProximityLocation={"AWSRegion": "EU-west-1", "Bias": "-5"}),
+        routed(GeoProximityLocation={"AWSRegion": "eu-west-1", "Bias": -5}),
+    ),
+    "failover": (routed(Failover="primary "), routed(Failover="PRIMARY")),
+    "region": (routed(Region=" EU-WEST-1"), routed(Region="eu-west-1")),
+    "country": (
+        routed(GeoLocation={"CountryCode": "de"}),
+        routed(GeoLocation={"CountryCode": "DE"}),
+    ),
+    "true as text": (routed(MultiValueAnswer="True"), routed(MultiValueAnswer=True)),
+    "false as text": (aliased(EvaluateTargetHealth="false"), aliased(EvaluateTargetHealth=False)),
+    "zone id": (aliased(HostedZoneId=" /hostedzone/z1a "), aliased(HostedZoneId="Z1A")),
+    "non-ASCII name": (DB | {"Name": "*.Straße.z.test"}, DB | {"Name": "*.xn--strae-oqa.z.test"}),
+    "non-ASCII alias": (aliased(DNSName="café.test"), aliased(DNSName="xn--caf-dma.test")),
+    "non-ASCII MX": (valued("MX", "1 café.test"), valued("MX", "1 xn--caf-dma.test")),
+    "non-ASCII HTTPS": (
+        valued("HTTPS", '1 café.test key9="é é"'),
+        valued("HTTPS", '1 xn--caf-dma.test key9="é é"'),
+    ),
+}
+NAMED_FAULTS = {
+    "its Weight is 1.5, which is not a whole number": routed(Weight=1.5),
+    "its Weight is True, which is not a whole number": routed(Weight=True),
+    "its Weight is -1, which is not 0 to 255": routed(Weight="-1"),
+    "its MultiValueAnswer is 1, which is not true or false": routed(MultiValueAnswer=1),
+    "its GeoLocation is 'DE', which is not an object": routed(GeoLocation="DE"),
+    "its HostedZoneId is 7, which is not text": aliased(HostedZoneId=7),
+    "its DNSName '..' is not a domain name": aliased(DNSName=".."),
+    "its Name '☃.z.test' has no IDNA form": DB | {"Name": "☃.z.test"},
+    "'☃.test' is not a valid CNAME value: '☃.test' has no IDNA form": valued("CNAME", "☃.test"),
+}
+
+
+@pytest.mark.parametrize("case", AS_TYPED)
+def test_a_set_as_people_type_it_gives_the_clean_image(case):
+    typed, clean = (build(SOA, each) for each in AS_TYPED[case])
+    assert typed == clean
+    assert (typed.record_sets, typed.notes) == (2, ())
+
+
+@pytest.mark.parametrize("reason", NAMED_FAULTS)
+def test_a_note_names_the_key_and_the_cause(reason):
+    (note,) = build(SOA, NAMED_FAULTS[reason]).notes
+    assert note.reason.startswith(reason)
+
+
+@pytest.mark.parametrize("kept", [valued("TXT", '"café"'), DB | {"Name": r"caf\303\251.z.test."}])
+def test_text_and_escaped_bytes_are_not_taken_for_non_ascii_names(kept):
+    assert kept in image_record_sets(build(SOA, kept))

@@ -7,7 +7,7 @@ import pytest
 
 from phzproxy.zones.catalog import Catalog, ZoneCopy
 from phzproxy.zones.manifest import Manifest, StoredZone
-from phzproxy.zones.snapshot import SnapshotStore
+from phzproxy.zones.snapshot import MAX_STATE_FILE_BYTES, SnapshotStore
 from tests.zones.test_image import DB, SOA, build
 
 FIRST = ZoneCopy("Z1", "z.test.", "route53", "111122223333", build(DB, None), 5.0, "throttled")
@@ -99,3 +99,14 @@ def test_unknown_keys_are_ignored_and_optional_ones_defaulted(tmp_path, folder):
     zone = {"id": "Z", "name": "z.test.", "source": "route53", "later": 1}
     (folder / "manifest.json").write_text(json.dumps({"version": 1, "zones": [zone], "later": 1}))
     assert SnapshotStore(tmp_path).load() == Catalog((ZoneCopy("Z", "z.test.", "route53"),), True)
+
+
+@pytest.mark.parametrize("name", ["manifest.json", f"{SECOND.image.digest}.zone"])
+def test_a_file_over_the_limit_is_set_aside_unread(tmp_path, folder, caplog, name):
+    os.truncate(folder / name, MAX_STATE_FILE_BYTES + 1)
+    store = SnapshotStore(tmp_path)
+    assert SECOND not in store.load().zones
+    assert "over the limit of 1,024 MiB" in caplog.text
+    assert len(list(tmp_path.glob(f"snapshot-set-aside-*/{name}"))) == 1
+    store.save(OLD)
+    assert store.load() == OLD
