@@ -9,17 +9,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
+from phzproxy import linux
 from phzproxy.config.addresses import Address
 from phzproxy.errors import PhzproxyError
 
 RECEIVE_BUFFER_BYTES = 4 * 1024 * 1024
 BACKLOG = 4096
 
-# Linux's values, which the socket module of Python 3.11 lacks.
 _LINUX = sys.platform == "linux"
-_IP_PKTINFO: int | None = getattr(socket, "IP_PKTINFO", 8 if _LINUX else None)
-_SO_RCVBUFFORCE = 33
-_SO_MEMINFO = 55
+_IP_PKTINFO: int | None = linux.IP_PKTINFO if _LINUX else getattr(socket, "IP_PKTINFO", None)
 _MEMINFO_DROPS = struct.Struct("32xI")
 
 
@@ -40,7 +38,7 @@ class Listener:
         """Return how many datagrams the kernel has dropped, where it can tell."""
         if _LINUX:
             with suppress(OSError, struct.error):
-                info = self.udp.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO_DROPS.size)
+                info = self.udp.getsockopt(socket.SOL_SOCKET, linux.SO_MEMINFO, _MEMINFO_DROPS.size)
                 return int(_MEMINFO_DROPS.unpack(info)[0])
         return None
 
@@ -124,7 +122,7 @@ def _bind(key: str, address: Address, kind: socket.SocketKind, dual_stack: bool)
 
 def _prepare_udp(sock: socket.socket, address: Address) -> None:
     # Root may pass net.core.rmem_max; others get as much as it allows.
-    for option in (_SO_RCVBUFFORCE, socket.SO_RCVBUF) if _LINUX else (socket.SO_RCVBUF,):
+    for option in (linux.SO_RCVBUFFORCE, socket.SO_RCVBUF) if _LINUX else (socket.SO_RCVBUF,):
         with suppress(OSError):
             sock.setsockopt(socket.SOL_SOCKET, option, RECEIVE_BUFFER_BYTES)
             break

@@ -4,19 +4,17 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from phzproxy.atomic_file import write_atomically
 from phzproxy.config.addresses import DNS_PORT, Address, UpstreamServer
 from phzproxy.config.settings import Settings
 from phzproxy.control.own_addresses import listener_at
 from phzproxy.limited_file import MIB, read_limited_text
+from phzproxy.resolver.configure import Servers, rule_servers
 from phzproxy.upstream.resolvconf import parse_resolv_conf
 from phzproxy.wire.names import name_text
 
 log = logging.getLogger(__name__)
-
-Servers = tuple[UpstreamServer, ...]
 
 MAX_RESOLV_CONF_BYTES = MIB
 SYSTEMD_RESOLV_CONF = Path("/run/systemd/resolve/resolv.conf")
@@ -49,7 +47,7 @@ class UpstreamChooser:
         default, origin = self._default(settings, survey)
         by_domain = {
             domain: survey.without_own(
-                _expanded(targets, default), f"upstream.domains for {name_text(domain)}"
+                rule_servers(targets, default), f"upstream.domains for {name_text(domain)}"
             )
             for domain, targets in settings.upstream.domains.items()
         }
@@ -143,8 +141,3 @@ class _Survey:
             else:
                 kept.append(server)
         return tuple(kept)
-
-
-def _expanded(targets: Iterable[UpstreamServer | Literal["default"]], default: Servers) -> Servers:
-    groups = ((target,) if isinstance(target, UpstreamServer) else default for target in targets)
-    return tuple(dict.fromkeys(server for group in groups for server in group))

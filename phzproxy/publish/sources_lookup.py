@@ -8,6 +8,7 @@ from phzproxy import ipc
 from phzproxy.config.addresses import UpstreamServer
 from phzproxy.config.settings import Settings
 from phzproxy.publish.sources_rules import AddressType, IpAddress, SourceError
+from phzproxy.resolver.configure import forwarding_settings, rule_servers
 from phzproxy.resolver.standalone import open_resolver
 from phzproxy.wire import codes
 from phzproxy.wire.names import parse_name
@@ -18,27 +19,9 @@ _NO_ZONES = ipc.ZoneTable((), (), discovered=True)
 
 class Lookup:
     def __init__(self, settings: Settings, upstreams: Sequence[UpstreamServer]) -> None:
-        def expanded(targets: Sequence[UpstreamServer | str]) -> tuple[UpstreamServer, ...]:
-            groups = (upstreams if isinstance(each, str) else [each] for each in targets)
-            return tuple(server for group in groups for server in group)
-
-        ca_file = settings.upstream.tls_ca_file
-        self._configure = ipc.Configure(
-            allow=(),
-            upstreams=tuple(upstreams),
-            domain_upstreams={
-                domain: expanded(targets) for domain, targets in settings.upstream.domains.items()
-            },
-            tls_ca_file=str(ca_file) if ca_file else None,
-            loop_token=secrets.token_hex(8),
-            cache_bytes=settings.cache.max_bytes,
-            max_ttl=int(settings.cache.max_ttl),
-            max_negative_ttl=int(settings.cache.max_negative_ttl),
-            serve_stale=0,
-            log_level=settings.log.level,
-            log_format=settings.log.format,
-            log_queries=False,
-        )
+        default, rules = tuple(upstreams), settings.upstream.domains
+        by_domain = {domain: rule_servers(targets, default) for domain, targets in rules.items()}
+        self._configure = forwarding_settings(settings, default, by_domain, secrets.token_hex(8))
 
     async def addresses(self, host: str, rtype: AddressType, *, required: bool) -> list[IpAddress]:
         """Raises SourceError on a failure, and on an empty answer if addresses are `required`."""
