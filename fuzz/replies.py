@@ -3,6 +3,7 @@
 import dns.exception
 import dns.flags
 import dns.message
+import dns.name
 import dns.rdata
 import dns.rrset
 
@@ -12,7 +13,7 @@ from phzproxy.wire.names import parse_name
 from phzproxy.wire.query import cache_key, read_query
 from phzproxy.wire.records import NAME_LAYOUTS, MalformedError
 from phzproxy.wire.render import render, shorten
-from phzproxy.wire.reply import TtlCaps, answers_question, read_reply
+from phzproxy.wire.reply import TtlCaps, answers_question, read_in_full, read_reply
 
 NAME = parse_name("site.example")
 KEY = cache_key(NAME, codes.A)
@@ -54,16 +55,20 @@ def _contents(section):
     return [(rrset.name, rrset.rdtype, list(rrset)) for rrset in section]
 
 
-def _names_overlap_a_ttl(wire, answer):
-    """Such a name changes as its TTL runs down: see "Known limit" in docs/fuzzing.md."""
-    changed = bytearray(wire)
-    for offset in answer.countdowns:
-        start = codes.HEADER_BYTES + len(QUERY.question) + offset
-        changed[start : start + 4] = bytes(byte ^ 0x55 for byte in wire[start : start + 4])
-    try:
-        return _read(bytes(changed)).sections != _read(wire).sections
-    except dns.exception.DNSException:
-        return True
+def _has_opaque_pointers(message):
+    """dnspython follows pointers in types that may have none (RFC 3597 §4); we pass them on."""
+    return any(
+        rrset.rdtype not in (*NAME_LAYOUTS, codes.NAPTR) and _holds_a_name(rrset[0])
+        for section in message.sections[1:]
+        for rrset in section
+        if rrset
+    )
+
+
+def _holds_a_name(rdata):
+    values = list(rdata.__getstate__().values())
+    values += [each for value in values if isinstance(value, tuple) for each in value]
+    return any(isinstance(value, dns.name.Name) for value in values)
 
 
 def check(wire):
@@ -74,6 +79,7 @@ def check(wire):
         answer = read_reply(wire, KEY, CAPS, 0)
     except MalformedError:
         return
+    assert answer == read_in_full(wire, KEY, CAPS, 0)
     answer.age(AGE)
     whole = render(answer, QUERY.question, QUERY.shape)
     short = shorten(whole, QUERY.question, QUERY.shape)
@@ -86,7 +92,7 @@ def check(wire):
         given = _read(wire)
     except dns.exception.DNSException:
         return  # Record data is passed on unread, so what dnspython refuses may be accepted.
-    if _names_overlap_a_ttl(wire, answer):
+    if _has_opaque_pointers(given):
         return
 
     relayed, cut = _read(bytes(2) + whole), _read(bytes(2) + short)

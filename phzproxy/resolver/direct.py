@@ -3,10 +3,8 @@
 from phzproxy.telemetry.counters import PRIVATE
 from phzproxy.wire import codes
 from phzproxy.wire.answer import NEVER, Answer
-from phzproxy.wire.records import FIXED_FIELDS, POINTER
+from phzproxy.wire.records import AT_QUESTION, FIXED_FIELDS
 from phzproxy.zones.zone import Zone
-
-_AT_QUESTION = (POINTER | codes.HEADER_BYTES).to_bytes(2)
 
 
 def direct_answer(zone: Zone, name: bytes, qtype: int) -> Answer | None:
@@ -19,7 +17,7 @@ def direct_answer(zone: Zone, name: bytes, qtype: int) -> Answer | None:
     body, spans = b"", []
     for _, _, ttl, data in group[0].records(name):
         start = len(body)
-        body += _AT_QUESTION + FIXED_FIELDS.pack(qtype, codes.CLASS_IN, ttl, len(data)) + data
+        body += AT_QUESTION + FIXED_FIELDS.pack(qtype, codes.CLASS_IN, ttl, len(data)) + data
         spans.append(slice(start, len(body)))
     shuffled = tuple(spans) if len(spans) > 1 else ()
     return Answer(

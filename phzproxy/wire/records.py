@@ -9,10 +9,13 @@ from phzproxy.wire.names import MAX_LABEL_BYTES, MAX_NAME_BYTES
 
 POINTER = 0xC000
 MAX_POINTER_TARGET = 0x3FFF
+AT_QUESTION = (POINTER | codes.HEADER_BYTES).to_bytes(2)
+"""The name that was asked, compressed."""
 
 FIXED_FIELDS = struct.Struct("!HHIH")
 """Type, class, TTL and data length, which follow a record's owner."""
 TTL_OFFSET = 4
+ADDRESS_BYTES = {codes.A: 4, codes.AAAA: 16}
 
 # Types whose data may hold compressed names (RFC 3597 §4): the bytes before the names, how many
 # names, and the bytes after. SRV and DNAME must not be compressed, but old servers do it.
@@ -107,15 +110,20 @@ def read_records(message: bytes, offset: int, count: int) -> list[Record]:
     return records
 
 
+def naptr_name_offset(message: bytes, start: int) -> int:
+    """Old servers compress NAPTR's name too, which follows two numbers and three strings."""
+    offset = start + 4
+    for _ in range(3):
+        offset += message[offset] + 1
+    return offset
+
+
 def _expanded_data(message: bytes, rtype: int, start: int, end: int) -> bytes:
     if rtype in NAME_LAYOUTS:
         before, names, _ = NAME_LAYOUTS[rtype]
         offset = start + before
     elif rtype == codes.NAPTR:
-        # Old servers compress its name too, which follows two numbers and three strings.
-        offset, names = start + 4, 1
-        for _ in range(3):
-            offset += message[offset] + 1
+        offset, names = naptr_name_offset(message, start), 1
     else:
         return message[start:end]
     data = message[start:offset]

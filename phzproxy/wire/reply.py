@@ -1,22 +1,29 @@
 """Talking to an upstream in bytes: the query we send, and one pass over its reply."""
 
 import struct
+from bisect import bisect_right
 from dataclasses import dataclass
 
 from phzproxy.wire import codes
+from phzproxy.wire.addresses import read_addresses
 from phzproxy.wire.answer import MAX_BODY_BYTES, RCODE_MASK, Answer
+from phzproxy.wire.names import MAX_LABEL_BYTES, MAX_NAME_BYTES
 from phzproxy.wire.query import HEAD, ID_BYTES, KEY_CD, KEY_DO, opt_record, split_key
 from phzproxy.wire.records import (
+    ADDRESS_BYTES,
     FIXED_FIELDS,
     NAME_LAYOUTS,
+    POINTER,
     TTL_OFFSET,
     MalformedError,
     Record,
+    naptr_name_offset,
     skip_name,
 )
 
 _TTL = struct.Struct("!I")
-_ADDRESS_BYTES = {codes.A: 4, codes.AAAA: 16}
+_KIND_BITS = (codes.QR | codes.OPCODE) >> 8
+_REPLY_KIND = codes.QR >> 8
 _unpack_fields = FIXED_FIELDS.unpack_from
 
 
@@ -45,26 +52,29 @@ def upstream_query(key: bytes, edns: bool) -> bytes:
 
 def answers_question(message: bytes, key: bytes) -> bool:
     """Tell whether a message with the right id is a reply to our question (RFC 5452 §9.1)."""
-    if len(message) < codes.HEADER_BYTES or message[2] << 8 & (codes.QR | codes.OPCODE) != codes.QR:
+    if len(message) < codes.HEADER_BYTES or message[2] & _KIND_BITS != _REPLY_KIND:
         return False
     if message[4:6] != b"\x00\x01":
         # A server that cannot parse or will not serve a query may leave the question out.
         rejected = message[3] & RCODE_MASK in (codes.FORMERR, codes.NOTIMP, codes.REFUSED)
         return rejected and message[4:6] == b"\x00\x00"
     asked = key[:-1]
+    if message.startswith(asked, codes.HEADER_BYTES):
+        return True
     given = message[codes.HEADER_BYTES : codes.HEADER_BYTES + len(asked)]
-    return given == asked or given[:-4].lower() + given[-4:] == asked
+    return given[:-4].lower() + given[-4:] == asked
 
 
 def read_reply(message: bytes, key: bytes, caps: TtlCaps, second: int) -> Answer:
     """Check a reply's structure, cap its TTLs, drop its OPT and work out how long it may live."""
     try:
-        return _read_reply(message, key, caps, second)
+        addresses = read_addresses(message, key, caps.positive, second)
+        return addresses or read_in_full(message, key, caps, second)
     except (IndexError, struct.error):
         raise MalformedError("a record runs past the end") from None
 
 
-def _read_reply(message: bytes, key: bytes, caps: TtlCaps, second: int) -> Answer:
+def read_in_full(message: bytes, key: bytes, caps: TtlCaps, second: int) -> Answer:
     flags, _, answers, authorities, additionals = HEAD.unpack_from(message, ID_BYTES)
     qtype = key[-5] << 8 | key[-4]
     start = offset = codes.HEADER_BYTES + len(key) - 1
@@ -72,6 +82,7 @@ def _read_reply(message: bytes, key: bytes, caps: TtlCaps, second: int) -> Answe
     lifetime = caps.positive
     countdowns = []
     capped = []
+    names = []
     found = indirect = has_soa = False
     for index in range(leading + additionals):
         at_question = message[offset] == 0xC0 and message[offset + 1] == codes.HEADER_BYTES
@@ -83,11 +94,13 @@ def _read_reply(message: bytes, key: bytes, caps: TtlCaps, second: int) -> Answe
             # Pointers after OPT would shift, so the rare records there are dropped with it.
             additionals = index - leading
             break
+        if not at_question:
+            names.append(offset)
         data = fields + 10
         offset = data + size
-        if rtype in NAME_LAYOUTS:
-            _check_names(message, rtype, data, offset)
-        elif size != _ADDRESS_BYTES.get(rtype, size):
+        if rtype in NAME_LAYOUTS or rtype == codes.NAPTR:
+            names += _names_in_data(message, rtype, data, offset)
+        elif size != ADDRESS_BYTES.get(rtype, size):
             raise MalformedError("an address has the wrong length")
 
         # A TTL with its top bit set counts as zero (RFC 2181 §8).
@@ -111,6 +124,8 @@ def _read_reply(message: bytes, key: bytes, caps: TtlCaps, second: int) -> Answe
         raise MalformedError("a record runs past the end")
     if offset - start > MAX_BODY_BYTES:
         raise MalformedError("it is too large to pass on")
+    if names:
+        _check_pointers(message[:offset], names, [start + each for each in countdowns])
 
     body = _with_ttls(message[start:offset], capped) if capped else message[start:offset]
     kept_flags = flags & (codes.AD | RCODE_MASK)
@@ -127,13 +142,36 @@ def _read_reply(message: bytes, key: bytes, caps: TtlCaps, second: int) -> Answe
     return answer
 
 
-def _check_names(message: bytes, rtype: int, start: int, end: int) -> None:
-    before, names, after = NAME_LAYOUTS[rtype]
-    offset = skip_name(message, start + before)
-    if names == 2:
+def _names_in_data(message: bytes, rtype: int, start: int, end: int) -> list[int]:
+    before, count, after = NAME_LAYOUTS.get(rtype, (0, 1, 0))
+    offset = naptr_name_offset(message, start) if rtype == codes.NAPTR else start + before
+    names = []
+    for _ in range(count):
+        names.append(offset)
         offset = skip_name(message, offset)
     if offset + after != end:
         raise MalformedError("a record's data has the wrong length")
+    return names
+
+
+def _check_pointers(message: bytes, names: list[int], ttls: list[int]) -> None:
+    """Refuse a name that borrows the bytes of a TTL: it would change as the answer ages."""
+    ttls.append(len(message))
+    followed = {codes.HEADER_BYTES}
+    for start in names:
+        while start not in followed:
+            followed.add(start)
+            offset = start
+            while 0 < (length := message[offset]) <= MAX_LABEL_BYTES:
+                offset += length + 1
+            end = offset + 2 if length else offset + 1
+            if end > ttls[bisect_right(ttls, start - _TTL.size)] or offset - start > MAX_NAME_BYTES:
+                raise MalformedError("a pointer leads to something other than a name")
+            if length:
+                target = int.from_bytes(message[offset:end]) - POINTER
+                if not codes.HEADER_BYTES <= target < start:
+                    raise MalformedError("a name has a bad label or pointer")
+                start = target
 
 
 def _with_ttls(body: bytes, ttls: list[tuple[int, int]]) -> bytes:

@@ -7,12 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phzproxy.wire import codes
+from phzproxy.wire.addresses import read_addresses
 from phzproxy.wire.answer import AnswerBuilder
 from phzproxy.wire.names import parse_name
 from phzproxy.wire.query import cache_key, read_query
 from phzproxy.wire.records import MalformedError, Record, read_name
 from phzproxy.wire.render import render
-from phzproxy.wire.reply import TtlCaps, answers_question, read_reply
+from phzproxy.wire.reply import TtlCaps, answers_question, read_in_full, read_reply
 
 NAME = parse_name("site.example")
 KEY = cache_key(NAME, codes.A)
@@ -43,6 +44,14 @@ BAD = {
     "owner points at itself": reply(record(codes.A, bytes(4), owner=b"\xc0\x1e")),
     "owner points into the header": reply(record(codes.A, bytes(4), owner=b"\xc0\x02")),
     "target points forward": reply(record(codes.CNAME, b"\xc0\xff")),
+    "target points into a TTL": reply(record(codes.CNAME, b"\x01a\xc0\x24")),
+    "owner points into a TTL": reply(ADDRESS, record(codes.A, bytes(4), owner=b"\xc0\x25")),
+    "a label runs over a TTL": reply(record(codes.MX, b"\x00\x00\xc0\x21")),
+    "NAPTR points into a TTL": reply(record(codes.NAPTR, bytes(7) + b"\xc0\x24")),
+    "two pointers lead into a TTL": reply(
+        record(codes.A, b"\xc0\x24\x00\x00"), record(codes.NS, b"\xc0\x2a")
+    ),
+    "a pointer leads to a bad label": reply(record(codes.NS, b"\xc0\x0d")),
     "target shorter than its data": reply(record(codes.CNAME, b"\x01a\x00junk")),
     "SOA without numbers": reply(record(codes.SOA, b"\x00\x00"), counts=(0, 1, 0)),
     "OPT among the answers": reply(record(codes.OPT, b"", b"\x00", ttl=0)),
@@ -56,6 +65,41 @@ BAD = {
 def test_unusable_reply(case):
     with pytest.raises(MalformedError):
         read_reply(BAD[case], KEY, CAPS, 0)
+
+
+OPT = record(codes.OPT, b"", b"\x00", rclass=1232, ttl=0)
+ADDRESS_REPLIES = {
+    "one address": (reply(ADDRESS), True),
+    "validated, with OPT": (reply(ADDRESS, ADDRESS, OPT, counts=(2, 0, 1), flags=0x81A0), True),
+    "the most that it takes": (reply(*[ADDRESS] * 32), True),
+    "one more": (reply(*[ADDRESS] * 33), False),
+    "two TTLs": (reply(ADDRESS, record(codes.A, bytes(4), ttl=5)), False),
+    "a TTL over the cap": (reply(record(codes.A, bytes(4), ttl=3601)), False),
+    "NXDOMAIN": (reply(ADDRESS, flags=0x8183), False),
+    "one is an additional": (reply(ADDRESS, ADDRESS, counts=(1, 0, 1)), False),
+    "the other family": (reply(record(codes.AAAA, bytes(16))), False),
+}
+
+
+@pytest.mark.parametrize("case", ADDRESS_REPLIES)
+def test_the_shortcut_for_addresses_reads_what_the_full_reading_does(case):
+    wire, is_taken = ADDRESS_REPLIES[case]
+    expected = read_in_full(wire, KEY, CAPS, 100) if is_taken else None
+    assert read_addresses(wire, KEY, CAPS.positive, 100) == expected
+
+
+def test_the_shortcut_agrees_whichever_byte_is_damaged():
+    key = cache_key(NAME, codes.AAAA)
+    address = record(codes.AAAA, bytes(16))
+    sound = reply(address, address, OPT, counts=(2, 0, 1), question=key[:-1])
+    taken = 0
+    for offset in range(len(sound)):
+        for byte in (b"", b"\x00", b"\x01", b"\x0a", b"\xff"):
+            wire = sound[:offset] + byte + sound[offset + 1 :]
+            if answer := read_addresses(wire, key, CAPS.positive, 100):
+                assert answer == read_in_full(wire, key, CAPS, 100)
+                taken += 1
+    assert taken > 100
 
 
 MATCHES = {
