@@ -97,10 +97,15 @@ class Routes:
         # A forwarding rule beats a zone of the same name, as in Route 53 Resolver.
         configured = {suffix: route for suffix, route in routes.items() if route.reason == "rule"}
         self._rules: dict[bytes, Rule] = {**routes, **private, **configured}
+        # Most outside names differ from every rule in their last few bytes.
+        self._tail = slice(-min(map(len, self._rules.keys() - {ROOT}), default=1), None)
+        self._tails = {suffix[self._tail] for suffix in self._rules.keys() - {ROOT}}
 
     def match(self, name: bytes) -> Rule:
         """Return the rule with the longest suffix. The root always has one."""
         rules = self._rules
+        if name[self._tail] not in self._tails:
+            return rules[ROOT]
         while name not in rules:
             name = name[name[0] + 1 :]
         return rules[name]

@@ -1,7 +1,9 @@
 """What the forwarder needs from a transport."""
 
 import os
+import struct
 from collections.abc import Container, Iterator
+from itertools import chain, repeat
 from typing import Protocol
 
 
@@ -24,13 +26,10 @@ class Ticket(Protocol):
     def withdraw(self, query_id: bytes) -> None: ...
 
 
-def _random_ids() -> Iterator[bytes]:
-    while True:
-        pool = os.urandom(1024)
-        yield from [pool[offset : offset + 2] for offset in range(0, len(pool), 2)]
-
-
-_ids = _random_ids()
+_POOL_OF_IDS = struct.Struct("2s" * 512)
+_ids: Iterator[bytes] = chain.from_iterable(
+    map(_POOL_OF_IDS.unpack, map(os.urandom, repeat(_POOL_OF_IDS.size)))
+)
 
 
 def unused_id(used: Container[bytes]) -> bytes:

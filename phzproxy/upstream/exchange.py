@@ -1,6 +1,6 @@
 """Getting one question answered: retries, failover, and TCP after truncation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -52,7 +52,7 @@ class Exchange:
         shared: Shared,
         key: bytes,
         route: Route,
-        candidates: list[Server],
+        candidates: Sequence[Server],
         done: Callable[[Answer], None],
     ) -> None:
         self._shared = shared
@@ -82,7 +82,7 @@ class Exchange:
             if last.server.last_reply_at <= last.sent_at and not last.follows_truncation:
                 last.server.mark_down("no reply in time")
         if not self._give_up_if_late():
-            self._candidates.append(self._candidates.pop(0))
+            self._candidates = [*self._candidates[1:], self._candidates[0]]
             self._ask_next()
 
     def _give_up_if_late(self) -> bool:
@@ -175,7 +175,7 @@ class Exchange:
         self._count_error(server, reason, detail)
         self._close_all(server)
         was_current = self._candidates[0] is server
-        self._candidates.remove(server)
+        self._candidates = [each for each in self._candidates if each is not server]
         if not self._candidates:
             self._fail(code, f"the upstream {detail}")
         elif was_current or not self._attempts:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -56,9 +57,10 @@ class Route:
     def is_down(self) -> bool:
         return not any(server.up for server in self.servers)
 
-    def candidates(self) -> list[Server]:
+    def candidates(self) -> Sequence[Server]:
         """Return the servers to try, in the configured order but with those that are down last."""
-        if len(self.servers) == 1 and not self.looping:
-            return [*self.servers]
-        usable = (server for server in self.servers if server not in self.looping)
-        return sorted(usable, key=lambda server: not server.up)
+        for server in self.servers:
+            if not server.up or server in self.looping:
+                usable = (each for each in self.servers if each not in self.looping)
+                return sorted(usable, key=lambda each: not each.up)
+        return self.servers
