@@ -6,6 +6,7 @@ trio's scheduler for each packet.
 
 import select
 import selectors
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import ParamSpec, Protocol
@@ -22,6 +23,10 @@ SHARED_READ = READ | getattr(select, "EPOLLEXCLUSIVE", 0)
 
 _TURN_SECONDS = 0.01
 _TIMER_SECONDS = 0.1
+# With no packet for longer than any query waits, what is left for the timers is in no hurry.
+_IDLE_AFTER_SECONDS = 5.0
+_IDLE_TIMER_SECONDS = 1.0
+_GATHER_SECONDS = 0.0001
 _MAX_EVENTS = 64
 
 Arguments = ParamSpec("Arguments")
@@ -63,7 +68,11 @@ class Poller:
         self.clock = clock
         self.trio_waits = 0
         """Queries that need trio's other tasks to run. While there are any, turns are short."""
+        self.may_gather = False
+        """Set by a handler that would do better with a larger batch, and can wait for one."""
         self._counters = counters
+        self._stirred_at = clock.now
+        self._timer_pause = trio.CancelScope()
         self._readiness = readiness or getattr(select, "epoll", PortableReadiness)()
         self._handlers: dict[int, Callable[[], None]] = {}
         self._afterwards: list[Callable[[], None]] = []
@@ -102,16 +111,26 @@ class Poller:
                 self._counters.report_failure()
 
     async def run(self, timers: Sequence[Callable[[], None]]) -> None:
-        """Serve the sockets, and call each timer ten times a second."""
+        """Serve the sockets, and call each timer ten times a second, or once while idle."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._run_timers, timers)
             while True:
                 await trio.lowlevel.wait_readable(self._readiness.fileno())
                 self._take_turn()
+                self._stir()
+
+    def _stir(self) -> None:
+        if self._is_idle():
+            self._timer_pause.cancel()
+        self._stirred_at = self.clock.now
+
+    def _is_idle(self) -> bool:
+        return self.clock.now > self._stirred_at + _IDLE_AFTER_SECONDS
 
     async def _run_timers(self, timers: Sequence[Callable[[], None]]) -> None:
         while True:
-            await trio.sleep(_TIMER_SECONDS)
+            with trio.CancelScope() as self._timer_pause:
+                await trio.sleep(_IDLE_TIMER_SECONDS if self._is_idle() else _TIMER_SECONDS)
             for timer in timers:
                 self.call(timer)
 
@@ -121,6 +140,7 @@ class Poller:
         events = poll(0, _MAX_EVENTS)
         while events:
             clock.tick()
+            self.may_gather = False
             for fd, _ in events:
                 try:
                     if handler := handlers.get(fd):
@@ -131,6 +151,8 @@ class Poller:
                 self._finish_round()
             if self.trio_waits or clock.now > turn_ends:
                 return
+            if self.may_gather and len(events) == 1:
+                time.sleep(_GATHER_SECONDS)
             events = poll(_TURN_SECONDS, _MAX_EVENTS)
 
     def _finish_round(self) -> None:
