@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import click
 from benchmarks import chart, footprint, report, scale_report
 from benchmarks.dnsperf import InvalidRun
 from benchmarks.loads import LOADS
-from benchmarks.measure import Rig, measure, started, write_queries
+from benchmarks.measure import Rig, run_rounds, started
 from benchmarks.servers import SERVERS, UPSTREAM
 from tests.support.environment import ROOT
 
@@ -34,8 +34,8 @@ def _some_of(option: str, known: Collection[str]) -> Callable:
 @_some_of("--loads", LOADS)
 @_some_of("--servers", SERVERS)
 @_some_of("--sources", scale_report.SOURCES)
-@click.option("--rounds", default=3, type=click.IntRange(1))
-@click.option("--seconds", default=2.0, type=click.FloatRange(1, 60), help="Length of each run.")
+@click.option("--rounds", default=7, type=click.IntRange(1))
+@click.option("--seconds", default=1.5, type=click.FloatRange(1, 60), help="Length of each run.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every round's figures.")
 @click.option("--chart", "chart_file", type=click.Path(path_type=Path), help="Write an SVG here.")
 def main(
@@ -54,7 +54,8 @@ def main(
     if "speed" in parts:
         result = _measure_speed(**speed_options)
         texts.append(report.markdown(result))
-        met = not result["invalid"] and all(row["met"] is not False for row in result["ratios"])
+        verdicts = [row[key] for row in result["ratios"] for key in ("met", "p99_met")]
+        met = not result["invalid"] and False not in verdicts
         if chart_file:
             chart_file.write_text(chart.svg(result["medians"]))
     if "footprint" in parts:
@@ -100,23 +101,21 @@ def _find_programs(programs: list[str]) -> None:
 def _run_rounds(
     rig: Rig, loads: list[str], servers: list[str], rounds: int
 ) -> tuple[report.Runs, list[str]]:
-    runs: report.Runs = {load: {server: [] for server in servers} for load in loads}
+    runs: report.Runs = {load: [] for load in loads}
     invalid = []
+
+    def note_invalid(load: str, failure: str) -> None:
+        invalid.append(f"{load}, {failure}")
+        click.echo(invalid[-1], err=True)
+
     for load in loads:
-        with tempfile.TemporaryDirectory() as folder:
-            queries = write_queries(LOADS[load], Path(folder), rig.seconds)
-            for number in range(1, rounds + 1):
-                for server in (each for each in servers if each not in LOADS[load].skips):
-                    label = f"{load}, round {number}, {server}"
-                    try:
-                        figures = measure(rig, SERVERS[server], LOADS[load], queries)
-                    except InvalidRun as error:
-                        invalid.append(f"{label}: {error}")
-                        click.echo(invalid[-1], err=True)
-                        continue
-                    runs[load][server].append(figures)
-                    speed = f"{figures.queries_per_cpu_second:,.0f} queries per CPU-second"
-                    click.echo(f"{label}: {speed}", err=True)
+        chosen = {name: SERVERS[name] for name in servers if name not in LOADS[load].skips}
+        for figures in run_rounds(rig, LOADS[load], chosen, rounds, partial(note_invalid, load)):
+            runs[load].append(figures)
+            speeds = (
+                f"{name} {each.queries_per_cpu_second:,.0f}" for name, each in figures.items()
+            )
+            click.echo(f"{load}, queries per CPU-second: {', '.join(speeds)}", err=True)
     return runs, invalid
 
 

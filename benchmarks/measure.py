@@ -1,10 +1,10 @@
-"""One run: start a server afresh, warm it, load it, and check that the answers were right."""
+"""One load: start the servers, warm them, load each in turn, and check that they were right."""
 
 import contextlib
 import os
 import statistics
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,48 +75,93 @@ def started(
             yield Running(place.port, family(process))
 
 
-def write_queries(load: Load, folder: Path, seconds: float) -> dict[str, Path]:
-    """Write dnsperf's input for each phase of a run. No phase shares a miss with another."""
-    phases: dict[str, Iterable[str]] = {
-        "warm": [*load.known, *load.names("warm", 2000)],
-        "flood": load.names("flood", int(_NAMES_A_SECOND * seconds)),
-        "paced": load.names("paced", int(LATENCY_RATE * _LATENCY_SECONDS)),
-    }
-    for phase, names in phases.items():
-        (folder / phase).write_text("".join(f"{name} A\n" for name in names))
-    return {phase: folder / phase for phase in phases}
+@dataclass(frozen=True)
+class Subject:
+    """A running server under one load."""
 
+    rig: Rig
+    load: Load
+    server: Running
 
-def measure(rig: Rig, server: Server, load: Load, queries: dict[str, Path]) -> Figures:
-    with started(server, rig.server_core, rig.upstream.port, load.wildcard) as subject:
+    def warm(self, queries: Path) -> None:
+        self._send(queries, 30, tcp=False)
+        _check_answers(self.server.port, self.load.names("before", _CHECKED_NAMES))
 
-        def send(phase: str, seconds: float, rate: int | None = None) -> dnsperf.Outcome:
-            where = queries[phase], subject.port, rig.client_core
-            return dnsperf.run(
-                *where,
-                seconds=seconds,
-                cookie=load.cookie,
-                tcp=load.tcp and phase != "warm",
-                rate=rate,
-            )
-
-        send("warm", 30)
-        _check_answers(subject.port, load.names("before", _CHECKED_NAMES))
-        cpu, upstream_cpu = subject.cpu_seconds(), rig.upstream.cpu_seconds()
-        flood = send("flood", rig.seconds)
-        cpu, upstream_cpu = subject.cpu_seconds() - cpu, rig.upstream.cpu_seconds() - upstream_cpu
-        if load.known and upstream_cpu > _IDLE_SHARE * rig.seconds:
+    def flood(self, queries: Path) -> tuple[dnsperf.Outcome, float]:
+        """Return dnsperf's figures, and the CPU-seconds that the server took."""
+        upstream, seconds = self.rig.upstream, self.rig.seconds
+        cpu, upstream_cpu = self.server.cpu_seconds(), upstream.cpu_seconds()
+        outcome = self._send(queries, seconds, tcp=self.load.tcp)
+        cpu, upstream_cpu = self.server.cpu_seconds() - cpu, upstream.cpu_seconds() - upstream_cpu
+        if self.load.known and upstream_cpu > _IDLE_SHARE * seconds:
             raise InvalidRun("the upstream was busy, so the answers did not come from the cache")
-        latencies = send("paced", 2 * _LATENCY_SECONDS, LATENCY_RATE).latencies
-        _check_answers(subject.port, load.names("after", _CHECKED_NAMES))
+        return outcome, cpu
+
+    def conclude(self, flood: dnsperf.Outcome, cpu: float, queries: Path) -> Figures:
+        """Take the latency, check some answers, and return the round's figures."""
+        paced = self._send(queries, 2 * _LATENCY_SECONDS, tcp=self.load.tcp, rate=LATENCY_RATE)
+        _check_answers(self.server.port, self.load.names(f"after-{queries.name}", _CHECKED_NAMES))
         return Figures(
             queries_per_cpu_second=flood.answered / cpu,
             queries_per_second=flood.per_second,
-            mean_latency_ms=1000 * statistics.fmean(latencies),
-            p99_latency_ms=1000 * statistics.quantiles(latencies, n=100)[-1],
-            memory_mb=subject.memory_mb(),
+            mean_latency_ms=1000 * statistics.fmean(paced.latencies),
+            p99_latency_ms=1000 * statistics.quantiles(paced.latencies, n=100)[-1],
+            memory_mb=self.server.memory_mb(),
             lost=flood.lost,
         )
+
+    def _send(
+        self, queries: Path, seconds: float, *, tcp: bool, rate: int | None = None
+    ) -> dnsperf.Outcome:
+        where = queries, self.server.port, self.rig.client_core
+        return dnsperf.run(*where, seconds=seconds, cookie=self.load.cookie, tcp=tcp, rate=rate)
+
+
+def run_rounds(
+    rig: Rig, load: Load, servers: dict[str, Server], rounds: int, invalid: Callable[[str], None]
+) -> Iterator[dict[str, Figures]]:
+    """Yield each round's figures by server. `invalid` is told of each run that does not count.
+
+    The servers stay up, so that a round's floods follow each other closely and meet the same
+    machine: a virtual core can run at half speed for seconds at a time.
+    """
+
+    @contextlib.contextmanager
+    def counted(run: str) -> Iterator[None]:
+        try:
+            yield
+        except InvalidRun as error:
+            invalid(f"{run}: {error}")
+
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        warm = _write(folder / "warm", [*load.known, *load.names("warm", 2000)])
+        subjects = {}
+        for name, server in servers.items():
+            with counted(name):
+                start = started(server, rig.server_core, rig.upstream.port, load.wildcard)
+                subject = Subject(rig, load, stack.enter_context(start))
+                subject.warm(warm)
+                subjects[name] = subject
+        sizes = {"flood": _NAMES_A_SECOND * rig.seconds, "paced": LATENCY_RATE * _LATENCY_SECONDS}
+        for number in range(1, rounds + 1):
+            # No phase shares a miss with another.
+            phases = {f"{phase}{number}": int(size) for phase, size in sizes.items()}
+            flood, paced = (_write(folder / p, load.names(p, size)) for p, size in phases.items())
+            floods, figures = {}, {}
+            for name, subject in subjects.items():
+                with counted(f"round {number}, {name}"):
+                    floods[name] = subject.flood(flood)
+            for name, outcome in floods.items():
+                with counted(f"round {number}, {name}"):
+                    figures[name] = subjects[name].conclude(*outcome, paced)
+            flood.unlink()
+            yield figures
+
+
+def _write(file: Path, names: Iterable[str]) -> Path:
+    file.write_text("".join(f"{name} A\n" for name in names))
+    return file
 
 
 def _addresses(port: int, name: str, timeout: float) -> list[str]:

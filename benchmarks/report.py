@@ -13,9 +13,10 @@ from benchmarks.loads import LOADS
 from benchmarks.measure import LATENCY_RATE, Figures
 from benchmarks.servers import SERVERS, UPSTREAM
 
-Runs = dict[str, dict[str, list[Figures]]]
-"""Each round's figures, by load and server."""
+Runs = dict[str, list[dict[str, Figures]]]
+"""By load: each round's figures, by server."""
 
+_LATENCY_PEER = "coredns"
 _COLUMNS = {
     "queries_per_cpu_second": ("Queries per CPU-second", ",.0f"),
     "queries_per_second": ("Queries a second", ",.0f"),
@@ -42,25 +43,36 @@ def describe_setup(servers: list[str], rounds: int, seconds: float) -> dict[str,
 
 
 def summarise(runs: Runs) -> dict[str, Any]:
-    medians = {
-        load: {server: _median(rounds) for server, rounds in by_server.items() if rounds}
-        for load, by_server in runs.items()
-    }
+    medians: dict[str, dict[str, Any]] = {load: {} for load in runs}
     ratios = []
-    for load, by_server in medians.items():
-        speed = {server: row["queries_per_cpu_second"] for server, row in by_server.items()}
-        ours = speed.pop("phzproxy", None)
-        for peer, theirs in speed.items() if ours else ():
-            ratio, target = ours / theirs, LOADS[load].targets.get(peer)
-            met = None if target is None else ratio >= target
-            ratios.append(
-                {"load": load, "peer": peer, "ratio": ratio, "target": target, "met": met}
-            )
+    for load, rounds in runs.items():
+        for server in SERVERS:
+            if figures := [each[server] for each in rounds if server in each]:
+                medians[load][server] = _median(figures)
+            pairs = [(r["phzproxy"], r[server]) for r in rounds if {"phzproxy", server} <= r.keys()]
+            if pairs and server != "phzproxy":
+                ratios.append(_compare(load, server, pairs))
     every_run = {
-        load: {server: list(map(asdict, rounds)) for server, rounds in by_server.items()}
-        for load, by_server in runs.items()
+        load: [{server: asdict(figures) for server, figures in each.items()} for each in rounds]
+        for load, rounds in runs.items()
     }
     return {"medians": medians, "ratios": ratios, "runs": every_run}
+
+
+def _compare(load: str, peer: str, pairs: list[tuple[Figures, Figures]]) -> dict[str, Any]:
+    speeds = [ours.queries_per_cpu_second / its.queries_per_cpu_second for ours, its in pairs]
+    ratio, target = statistics.median(speeds), LOADS[load].targets.get(peer)
+    p99_ratio = statistics.median(ours.p99_latency_ms / its.p99_latency_ms for ours, its in pairs)
+    return {
+        "load": load,
+        "peer": peer,
+        "ratio": ratio,
+        "range": [min(speeds), max(speeds)],
+        "target": target,
+        "met": None if target is None else ratio >= target,
+        "p99_ratio": p99_ratio,
+        "p99_met": p99_ratio <= 1 if peer == _LATENCY_PEER else None,
+    }
 
 
 def markdown(report: dict[str, Any]) -> str:
@@ -71,13 +83,23 @@ def markdown(report: dict[str, Any]) -> str:
         for server, row in by_server.items()
     ]
     ratios = [
-        [LOADS[row["load"]].title, SERVERS[row["peer"]].title, f"{row['ratio']:.2f}", _verdict(row)]
+        [
+            LOADS[row["load"]].title,
+            SERVERS[row["peer"]].title,
+            f"{row['ratio']:.2f}",
+            "{:.2f} to {:.2f}".format(*row["range"]),
+            _verdict(row["target"], row["met"]),
+            f"{row['p99_ratio']:.2f}",
+            _verdict(1, row["p99_met"]),
+        ]
         for row in report["ratios"]
     ]
     versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
     parts = [
         table(["Load", "Server", *(title for title, _ in _COLUMNS.values())], figures),
-        table(["Load", "Peer", "phzproxy / peer, per CPU-second", "Target"], ratios),
+        table(["Load", "Peer", "Speed", "Its range", "At least", "p99", "At most"], ratios),
+        "Speed (queries per CPU-second) and p99 are phzproxy's figure divided by the peer's in the "
+        "same round.",
         f"Medians of {report['rounds']} interleaved rounds of {report['seconds']:g} s. "
         f"Latency is taken at {LATENCY_RATE:,} queries a second. Memory is the PSS of all the "
         "server's processes.",
@@ -94,10 +116,8 @@ def _median(rounds: list[Figures]) -> dict[str, float]:
     }
 
 
-def _verdict(row: dict[str, Any]) -> str:
-    if row["target"] is None:
-        return ""
-    return f"{row['target']:g}: {'met' if row['met'] else 'MISSED'}"
+def _verdict(target: float | None, met: bool | None) -> str:
+    return "" if met is None else f"{target:g}: {'met' if met else 'MISSED'}"
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
