@@ -7,7 +7,6 @@ import trio
 
 from phzproxy.config.fleet import FleetSettings
 from phzproxy.config.kubernetes import KubernetesSettings
-from phzproxy.kube import credentials
 from phzproxy.kube.lease import Election
 from tests.support.kubernetes import Cluster
 
@@ -98,7 +97,7 @@ def test_a_pod_uses_its_service_account_and_namespace(cluster, tmp_path, monkeyp
     shutil.copy(cluster.ca_file, tmp_path / "ca.crt")
     (tmp_path / "token").write_text(cluster.token_for("phzproxy", "dns"))
     (tmp_path / "namespace").write_text("dns")
-    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr("phzproxy.kube.kubeconfig.SERVICE_ACCOUNT", tmp_path)
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
