@@ -89,7 +89,7 @@ def _demo_settings(listen: Address, state_dir: Path, config: Path | None) -> "Se
 
 def _print_guide(status: "Status") -> None:
     address = status.listeners[0].address
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host)
+    host = address.reachable().host
     queries = QUERIES | (FORWARDED_QUERY if status.upstreams.default else {})
     width = max(map(len, queries))
     # After `make demo` the program is in a virtual environment, not on the PATH.
