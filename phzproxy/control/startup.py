@@ -4,13 +4,13 @@ import os
 from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
-from phzproxy.control.allocator import limit_heap_growth
 from phzproxy.control.config_watch import ConfigSource
 from phzproxy.control.launch import launch_worker
 from phzproxy.control.listening import Listening
 from phzproxy.control.notify import Notifier
 from phzproxy.control.state_dir import claim_state_dir
 from phzproxy.imports import lasting_imports
+from phzproxy.sync.allocator import limit_heap_growth
 from phzproxy.telemetry.logs import configure_logging
 
 if TYPE_CHECKING:

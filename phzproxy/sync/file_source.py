@@ -8,6 +8,7 @@ from pathlib import Path
 import trio
 
 from phzproxy import __version__
+from phzproxy.sync.allocator import release_leftovers
 from phzproxy.sync.inventory import Inventory
 from phzproxy.sync.stats import SyncStats
 from phzproxy.zones.catalog import ZoneCopy
@@ -58,6 +59,7 @@ def _read(path: Path, known: ZoneCopy | None) -> ZoneCopy:
     except Exception as error:
         log.debug("reading %s failed", path, exc_info=True)
         raise ZoneFileError(path, f"reading it failed unexpectedly: {error!r}") from error
+    release_leftovers(zone.image)
     return replace(zone, id=str(path), synced_at=time.time(), fingerprint=fingerprint)
 
 

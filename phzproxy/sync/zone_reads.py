@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from phzproxy.aws.calls import AwsError
+from phzproxy.sync.allocator import release_leftovers
 from phzproxy.sync.schedule import FirstListing, wait_for_all
 from phzproxy.sync.shared import Shared
 from phzproxy.wire.names import parse_name
@@ -69,6 +70,7 @@ class ZoneReads:
                 builder = ImageBuilder(parse_name(zone.name))
                 await reader.read_records(zone_id, builder.add)
                 image = await trio.to_thread.run_sync(builder.build, abandon_on_cancel=True)
+                release_leftovers(image)
                 fallback = await self._read_fallback(zone, reader)
             except Exception as error:
                 failure = self._stats.count_failure(error)
