@@ -24,6 +24,8 @@ _OVERLOADED = failure(codes.Ede.OTHER, "too many queries wait for the upstream")
 
 Waiter = Callable[[Answer], None]
 Ask = Callable[[bytes, Route, Waiter], None]
+Detour = Callable[[bytes, Route, Waiter, Answer], None]
+"""Gets an answer that names other hosts in the waiter's place, and passes it on when it is safe."""
 
 
 class _Flight:
@@ -36,7 +38,7 @@ class _Flight:
         self.route = route
         self.previous = previous
         self.is_overdue = False
-        self.waiters: list[Waiter] = []
+        self.waiters: list[tuple[Waiter, Detour | None]] = []
 
 
 class Lookups:
@@ -66,12 +68,13 @@ class Lookups:
             self._ask(key, route, partial(self._land, flight))
         return entry
 
-    def wait(self, key: bytes, route: Route, waiter: Waiter) -> None:
+    def wait(self, key: bytes, route: Route, waiter: Waiter, detour: Detour | None = None) -> None:
         """Call the waiter with the upstream's answer, a stale one or a SERVFAIL."""
         flight = self._flights.get(key)
         if route.waiting >= MAX_WAITING or (flight and len(flight.waiters) >= _MAX_WAITING_FOR_ONE):
             self._counters.drop("overload")
-            waiter(self.cache.stale(key, self._clock.second) or _OVERLOADED)
+            give = partial(detour, key, route, waiter) if detour else waiter
+            give(self.cache.stale(key, self._clock.second) or _OVERLOADED)
             return
         is_new = flight is None
         if flight is None:
@@ -79,7 +82,7 @@ class Lookups:
         if flight.previous and not flight.waiters:
             hurry = flight.route.is_down or flight.is_overdue
             (self._impatient if hurry else self._patient).restart(flight)
-        flight.waiters.append(waiter)
+        flight.waiters.append((waiter, detour))
         flight.route.waiting += 1
         self.waiting += 1
         if is_new:
@@ -115,8 +118,11 @@ class Lookups:
         waiters, flight.waiters = flight.waiters, []
         flight.route.waiting -= len(waiters)
         self.waiting -= len(waiters)
-        for waiter in waiters:
+        for waiter, detour in waiters:
             try:
-                waiter(answer)
+                if detour and (answer.targets or answer.additionals):
+                    detour(flight.key, flight.route, waiter, answer)
+                else:
+                    waiter(answer)
             except Exception:
                 self._counters.report_failure()

@@ -10,7 +10,7 @@ from phzproxy.resolver.cache import Cache
 from phzproxy.resolver.direct import direct_answer
 from phzproxy.resolver.finished import FinishedAnswers
 from phzproxy.resolver.guide import Guide
-from phzproxy.resolver.lookups import MAX_WAITING, Lookups, Waiter
+from phzproxy.resolver.lookups import MAX_WAITING, Detour, Lookups, Waiter
 from phzproxy.resolver.renaming import is_renamed, steps_for
 from phzproxy.resolver.routes import Loading, Routes, forwarded_suffixes, private_rules
 from phzproxy.resolver.walk import Need, View, vet
@@ -67,6 +67,7 @@ class Resolver:
         self._cache_terms: tuple[object, ...] = ()
         self._held: list[tuple[bytes, Guide, Waiter]] = []
         self._view: View
+        self._detour: Detour
 
     @property
     def waiting(self) -> int:
@@ -100,6 +101,7 @@ class Resolver:
             settings.rewrites,
             settings.service_aliases,
         )
+        self._detour = partial(self._check_chain, self._view)
         self.finished.clear(int(settings.cache_bytes * _FINISHED_SHARE))
         held, self._held = self._held, []
         for key, guide, waiter in held:
@@ -110,8 +112,8 @@ class Resolver:
         self.lookups.forget_flights()
         return self.lookups.cache.drop_within(domain)
 
-    def resolve(self, key: bytes, path: bytes = b"") -> Answer | Pending:
-        """Return the answer if it is at hand, or else the way to wait for it.
+    def resolve(self, key: bytes, path: bytes = b"") -> Answer | Route | Pending:
+        """Return the answer if it is at hand, else the route to `forward` on, or a way to wait.
 
         A `path` holds draws that were already made; drawing again would skew the shares.
         """
@@ -124,7 +126,7 @@ class Resolver:
         if isinstance(rule, Route):
             entry = self.lookups.fresh(key, rule)
             if entry is None:
-                return partial(self._forward, key, rule, view)
+                return rule
             if vet(entry, name, rule, view.routes) is None:
                 self.finished.keep(key, entry, self._clock.second)
                 return entry
@@ -149,14 +151,13 @@ class Resolver:
         guide.start_over(key)
         _hand_over(self._advance(_Job(key, self._view, guide), None), waiter)
 
-    def _forward(self, key: bytes, route: Route, view: View, waiter: Waiter) -> None:
-        self.lookups.wait(key, route, partial(self._check_chain, key, route, view, waiter))
+    def forward(self, key: bytes, route: Route, waiter: Waiter) -> None:
+        self.lookups.wait(key, route, waiter, self._detour)
 
     def _check_chain(
-        self, key: bytes, route: Route, view: View, waiter: Waiter, answer: Answer
+        self, view: View, key: bytes, route: Route, waiter: Waiter, answer: Answer
     ) -> None:
-        is_plain = not (answer.targets or answer.additionals)
-        if is_plain or vet(answer, key[:-KEY_SUFFIX_BYTES], route, view.routes) is None:
+        if vet(answer, key[:-KEY_SUFFIX_BYTES], route, view.routes) is None:
             waiter(answer)
             return
         job = _Job(key, view, Guide(key))

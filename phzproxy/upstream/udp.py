@@ -121,17 +121,19 @@ class _Port:
             attempt.lose(describe(error))
 
     def _receive(self) -> None:
-        waiting = self._waiting
-        # Bounded, so that a stream of junk cannot keep the worker from its clients.
-        for _ in range(_QUERIES_PER_SHARED_PORT):
-            try:
-                message = self._socket.recv(_RECEIVE_BYTES)
-            except BlockingIOError:
-                return
-            except OSError as error:
-                self._lose_all(error)
-                return
+        waiting, receive = self._waiting, self._socket.recv
+        messages = []
+        fault = None
+        # All are read first: a system call between two replies slows the handling of each.
+        try:
+            for _ in range(len(waiting) or 1):
+                messages.append(receive(_RECEIVE_BYTES))
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            fault = error
+        for message in messages:
             if addressee := waiting.get(message[:2]):
                 addressee.offer(message)
-            if not waiting:
-                return
+        if fault:
+            self._lose_all(fault)

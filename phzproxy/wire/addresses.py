@@ -1,43 +1,51 @@
 """The commonest upstream reply, addresses and nothing else, in fewer steps than a full reading."""
 
 import re
+import struct
+from collections.abc import Iterator
 
 from phzproxy.wire import codes
 from phzproxy.wire.answer import RCODE_MASK, Answer
-from phzproxy.wire.query import HEAD, ID_BYTES, QUESTION_FIELDS
+from phzproxy.wire.query import QUESTION_FIELDS, opt_record
 from phzproxy.wire.records import ADDRESS_BYTES, AT_QUESTION, FIXED_FIELDS, TTL_OFFSET
 
 _MOST_RECORDS = 32
 # With no options and no extended response code.
 _BARE_OPT = rb"\x00\x00\x29..\x00...\x00\x00"
 
-
-def _layout(rtype: int, size: int) -> tuple[re.Pattern[bytes], dict[int, tuple[int, ...]]]:
-    """Return a pattern for a run of records with one TTL, and its TTLs' offsets by its length."""
-    head = re.escape(AT_QUESTION + QUESTION_FIELDS.pack(rtype, codes.CLASS_IN))
-    data = re.escape(size.to_bytes(2)) + b".{%d}" % size
-    run = rb"%s(?P<ttl>....)%s(?:%s(?P=ttl)%s){,%d}" % (head, data, head, data, _MOST_RECORDS - 1)
-    step = len(AT_QUESTION) + FIXED_FIELDS.size + size
-    lengths = range(step, (_MOST_RECORDS + 1) * step, step)
-    offsets = {end: tuple(range(len(AT_QUESTION) + TTL_OFFSET, end, step)) for end in lengths}
-    return re.compile(b"(%s)(%s)?" % (run, _BARE_OPT), re.DOTALL), offsets
+_Outline = tuple[bytes, bytes, int]
+"""The type asked for, the reply's three record counts, and the length of its records."""
+_Layout = tuple[re.Pattern[bytes], tuple[int, ...]]
+"""A pattern for the records, and the offsets of their TTLs."""
 
 
-_LAYOUTS = {rtype.to_bytes(2): _layout(rtype, size) for rtype, size in ADDRESS_BYTES.items()}
+def _layouts() -> Iterator[tuple[_Outline, _Layout]]:
+    for rtype, size in ADDRESS_BYTES.items():
+        head = re.escape(AT_QUESTION + QUESTION_FIELDS.pack(rtype, codes.CLASS_IN))
+        data = re.escape(size.to_bytes(2)) + b".{%d}" % size
+        run = rb"%s(?P<ttl>....)%s(?:%s(?P=ttl)%s)*" % (head, data, head, data)
+        pattern = re.compile(b"(%s)(?:%s)?" % (run, _BARE_OPT), re.DOTALL)
+        step = len(AT_QUESTION) + FIXED_FIELDS.size + size
+        for count in range(1, _MOST_RECORDS + 1):
+            offsets = tuple(range(len(AT_QUESTION) + TTL_OFFSET, count * step, step))
+            for opts in (0, 1):
+                length = count * step + opts * len(opt_record())
+                outline = rtype.to_bytes(2), struct.pack("!3H", count, 0, opts), length
+                yield outline, (pattern, offsets)
+
+
+_LAYOUTS = dict(_layouts())
 
 
 def read_addresses(message: bytes, key: bytes, max_ttl: int, second: int) -> Answer | None:
     """Return what a full reading would, or None if the reply needs one."""
-    layout = _LAYOUTS.get(key[-5:-3])
-    match = layout and layout[0].fullmatch(message, codes.HEADER_BYTES - 1 + len(key))
-    if not (layout and match):
+    start = codes.HEADER_BYTES + len(key) - 1
+    layout = _LAYOUTS.get((key[-5:-3], message[6:12], len(message) - start))
+    if layout is None:
         return None
-    body, ttl_field, opt = match.groups()
-    ttl = int.from_bytes(ttl_field)
-    countdowns = layout[1][len(body)]
-    flags, _, answers, authorities, additionals = HEAD.unpack_from(message, ID_BYTES)
-    if answers != len(countdowns) or authorities or additionals != bool(opt):
+    pattern, offsets = layout
+    match = pattern.fullmatch(message, start)
+    flags = message[3]
+    if match is None or flags & RCODE_MASK or (ttl := int.from_bytes(match[2])) > max_ttl:
         return None
-    if flags & RCODE_MASK or ttl > max_ttl:
-        return None
-    return Answer(flags & codes.AD, body, answers, 0, 0, countdowns, second, second + ttl)
+    return Answer(flags & codes.AD, match[1], len(offsets), 0, 0, offsets, second, second + ttl)

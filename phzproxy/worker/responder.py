@@ -11,6 +11,7 @@ from phzproxy.loop.clock import Clock
 from phzproxy.resolver.guide import Fork
 from phzproxy.resolver.resolver import Resolver
 from phzproxy.telemetry.counters import LOCAL, Counters
+from phzproxy.upstream.server import Route
 from phzproxy.wire import codes
 from phzproxy.wire.answer import RCODE_MASK, Answer, failure
 from phzproxy.wire.names import ROOT, is_name
@@ -123,7 +124,11 @@ class Responder:
             result = failure(codes.Ede.OTHER, "internal error")
         if isinstance(result, Answer):
             return request.reply_with(result)
-        result(request.hold(slot, self._clock, self._counters))
+        waiter = request.hold(slot, self._clock, self._counters)
+        if isinstance(result, Route):
+            self._resolver.forward(request.key, result, waiter)
+        else:
+            result(waiter)
         return None
 
     def _reject(self, query: Query, code: codes.Ede, transport: Transport, slot: int) -> bytes:
