@@ -1,5 +1,6 @@
 """Ten minutes of hits, misses, expiring and hanging names, TCP clients and scrapes."""
 
+from itertools import pairwise
 from statistics import median
 
 import pytest
@@ -11,15 +12,16 @@ from tests.support import under_load
 def test_memory_and_descriptors_stay_flat(report):
     with under_load.rig() as rig:
         samples = under_load.mixed_load(rig, rounds=60, round_seconds=10, rate=1500)
-    growth = []
+    verdicts = []
     for name, series in zip(("control", "worker"), zip(*samples, strict=True), strict=True):
-        # The cache fills in the first minutes.
-        (early_mib, early_fds), (late_mib, late_fds) = (
-            map(median, zip(*part, strict=True)) for part in (series[18:24], series[-6:])
+        # By the minute, from the third: the cache fills in the first two.
+        mib, fds = (
+            [median(figures[start : start + 6]) for start in range(12, 60, 6)]
+            for figures in zip(*series, strict=True)
         )
-        report(
-            f"{name}, 4th and 10th minute: {early_mib:.1f} and {late_mib:.1f} MiB, "
-            f"{early_fds:.0f} and {late_fds:.0f} descriptors"
-        )
-        growth.append((late_mib - early_mib, late_fds - early_fds))
-    assert all(mib < 3 and descriptors < 20 for mib, descriptors in growth)
+        shown = ", ".join(f"{each:.1f}" for each in mib)
+        report(f"{name}: {shown} MiB; from {fds[0]:.0f} to {fds[-1]:.0f} descriptors")
+        # A leak shows in every minute. The allocator takes one step when a large table moves.
+        usual_growth = median(later - earlier for earlier, later in pairwise(mib))
+        verdicts += [usual_growth < 0.2, mib[-1] - mib[0] < 5, fds[-1] - fds[0] < 20]
+    assert all(verdicts)

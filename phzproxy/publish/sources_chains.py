@@ -7,7 +7,6 @@ from ipaddress import ip_address
 from phzproxy.config.settings import Settings
 from phzproxy.ipc import ZoneEntry
 from phzproxy.publish.sources_rules import ADDRESS_TYPES, AddressType, IpAddress, SourceError
-from phzproxy.resolver.walk import MAX_HOPS
 from phzproxy.sync.location import client_location
 from phzproxy.sync.schedule import sync_period
 from phzproxy.sync.table import zone_table
@@ -15,7 +14,7 @@ from phzproxy.wire import codes
 from phzproxy.wire.names import is_within, name_text, suffixes
 from phzproxy.zones.aws_domains import is_aws_name
 from phzproxy.zones.catalog import Catalog, ZoneCopy
-from phzproxy.zones.records import RecordSet
+from phzproxy.zones.records import MAX_HOPS, RecordSet
 from phzproxy.zones.router import Router
 from phzproxy.zones.zone import Zone, ZoneData
 

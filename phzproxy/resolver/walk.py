@@ -18,13 +18,11 @@ from phzproxy.wire.names import parent
 from phzproxy.wire.query import KEY_CD, cache_key, split_key
 from phzproxy.wire.records import MalformedError, Record
 from phzproxy.zones.aws_domains import is_aws_name
-from phzproxy.zones.records import Alias
+from phzproxy.zones.records import MAX_HOPS, Alias
 from phzproxy.zones.router import Router
 from phzproxy.zones.routing import MULTIVALUE_LIMIT, Group, Location
 from phzproxy.zones.zone import Node, Zone
 
-MAX_HOPS = 16
-"""CNAMEs and aliases in one chain; an upstream's own run of CNAMEs counts as one."""
 # Load balancers give 60 s, and Route 53 is not known to give more for any other alias target.
 _MAX_ALIAS_TTL = 60
 _DUALSTACK_LABEL = b"\x09dualstack"

@@ -114,11 +114,11 @@ class _Port:
         except BlockingIOError:
             pass  # As if lost on the way: the exchange asks again.
         except OSError as error:
-            self._lose_all(error)
+            self._lose_all(describe(error))
 
-    def _lose_all(self, error: OSError) -> None:
+    def _lose_all(self, reason: str) -> None:
         for attempt in list(self._waiting.values()):
-            attempt.lose(describe(error))
+            attempt.lose(reason)
 
     def _receive(self) -> None:
         waiting, receive = self._waiting, self._socket.recv
@@ -131,7 +131,7 @@ class _Port:
         except BlockingIOError:
             pass
         except OSError as error:
-            fault = error
+            fault = describe(error)
         for message in messages:
             if addressee := waiting.get(message[:2]):
                 addressee.offer(message)

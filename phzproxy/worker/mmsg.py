@@ -11,6 +11,7 @@ import struct
 import sys
 from collections.abc import Sequence
 
+from phzproxy.linux import IP_PKTINFO
 from phzproxy.wire.query import ID_BYTES
 from phzproxy.worker.datagrams import (
     BATCH,
@@ -26,7 +27,6 @@ _MMSGHDR = struct.Struct("PIPNPNi4xI4x")
 _MSG_LEN_OFFSET = 56
 _IOVEC = struct.Struct("PN")
 _CMSGHDR = struct.Struct("Nii")
-_IP_PKTINFO = 8
 _NAME_BYTES = 32
 # A slot is its envelope (peer, local address, id) and then the rest of the message.
 _MESSAGE_OFFSET = _NAME_BYTES + CONTROL_BYTES
@@ -134,5 +134,5 @@ class MmsgDatagrams:
 def _blank_control(is_v4: bool) -> bytes:
     """Return ancillary data that leaves the choice of the source address to the kernel."""
     if is_v4:
-        return _CMSGHDR.pack(socket.CMSG_LEN(12), socket.IPPROTO_IP, _IP_PKTINFO) + bytes(16)
+        return _CMSGHDR.pack(socket.CMSG_LEN(12), socket.IPPROTO_IP, IP_PKTINFO) + bytes(16)
     return _CMSGHDR.pack(socket.CMSG_LEN(20), socket.IPPROTO_IPV6, socket.IPV6_PKTINFO) + bytes(24)

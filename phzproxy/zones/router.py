@@ -7,9 +7,6 @@ from phzproxy.zones.records import MAX_HOPS, RecordSet
 from phzproxy.zones.routing import Group, Location, Selection, select
 from phzproxy.zones.zone import Zone
 
-# No alias chain that gives an answer is longer.
-_MAX_DEPTH = MAX_HOPS
-
 
 class Router:
     """Remembers each target's health, so make one for a question and no longer."""
@@ -33,7 +30,7 @@ class Router:
         target = alias.target, record_set.type
         if target not in self._targets:
             self._targets[target] = False  # Ends a loop, which could never answer.
-            self._targets[target] = depth < _MAX_DEPTH and self._has_healthy_set(*target, depth + 1)
+            self._targets[target] = depth < MAX_HOPS and self._has_healthy_set(*target, depth + 1)
         return self._targets[target]
 
     def _has_healthy_set(self, name: bytes, rtype: int, depth: int) -> bool:

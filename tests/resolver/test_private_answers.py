@@ -6,8 +6,8 @@ import pytest
 
 from phzproxy import ipc
 from phzproxy.config.addresses import UpstreamServer
-from phzproxy.resolver.walk import MAX_HOPS
 from phzproxy.wire.names import parse_name
+from phzproxy.zones.records import MAX_HOPS
 from tests.support.engine import ZONE_ID, Engine, lines
 from tests.support.zone_data import alias, record_set
 

@@ -14,12 +14,12 @@ from phzproxy.doctor.cluster.api import CannotTellError
 from phzproxy.doctor.cluster.callees import Address
 from phzproxy.doctor.outside import outside_resolver
 from phzproxy.doctor.zones import is_listed
-from phzproxy.resolver.walk import MAX_HOPS
 from phzproxy.wire import codes
 from phzproxy.wire.names import is_within, parse_name
 from phzproxy.zones.aws_domains import is_aws_name
 from phzproxy.zones.catalog import Catalog, ZoneCopy, ZoneImage
 from phzproxy.zones.image import ImageBuilder
+from phzproxy.zones.records import MAX_HOPS
 from phzproxy.zones.zone import Zone, ZoneData
 
 Ends = frozenset[Address | str]
