@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 PRIVATE_ZONE = "corp.example"
 MISS_DOMAIN = "miss.public.example"
+CHAIN_DOMAIN = f"cdn.{MISS_DOMAIN}"
+CHAIN = ("front.edge.example", "a1.cache.example")
+"""Where a name under `CHAIN_DOMAIN` leads, by one CNAME after another."""
 MISS_ADDRESS = "192.0.2.1"
 TTL = 3600
 
@@ -56,8 +59,8 @@ def _random_case(hosts: dict[str, str]) -> Names:
     return names
 
 
-def _never_repeated(phase: str, count: int) -> Iterator[str]:
-    return (f"{phase}-{n}.{MISS_DOMAIN}" for n in range(count))
+def _never_repeated(domain: str) -> Names:
+    return lambda phase, count: (f"{phase}-{n}.{domain}" for n in range(count))
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,10 @@ LOADS = {
         cookie=True,
     ),
     "routed": Load("5,000 weighted and alias names", _plain(ROUTED), {"coredns": 2.5}, ROUTED),
-    "miss": Load("Every query a miss", _never_repeated, {"coredns": 1.7, "unbound": 1.0}),
+    "miss": Load(
+        "Every query a miss", _never_repeated(MISS_DOMAIN), {"coredns": 1.7, "unbound": 1.0}
+    ),
+    "chain": Load("Every query a miss, through two CNAMEs", _never_repeated(CHAIN_DOMAIN), {}),
     "tcp": Load(
         "Cached names, pipelined over TCP",
         _plain(CACHED),

@@ -166,7 +166,7 @@ def _write(file: Path, names: Iterable[str]) -> Path:
 
 def _addresses(port: int, name: str, timeout: float) -> list[str]:
     try:
-        return client.values(client.ask("127.0.0.1", port, name, timeout=timeout))
+        return client.values(client.ask("127.0.0.1", port, name, timeout=timeout), "A")
     except (OSError, dns.exception.DNSException):
         return []
 

@@ -6,12 +6,15 @@ A new server is a row of `SERVERS`.
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import tomli_w
 
 from benchmarks.loads import (
     ALIASES,
+    CHAIN,
+    CHAIN_DOMAIN,
     HOSTS,
     MISS_ADDRESS,
     MISS_DOMAIN,
@@ -137,6 +140,9 @@ def _nsd(place: Place) -> list[str]:
     """One root zone holds every name, so the peers learn the private names into their caches."""
     lines = [f"$TTL {TTL}", ". SOA ns. admin. 1 7200 900 86400 60", ". NS ns."]
     lines += [f"{name}. A {address}" for name, address in HOSTS.items()]
+    links = pairwise((f"*.{CHAIN_DOMAIN}", *CHAIN))
+    lines += [f"{owner}. CNAME {target}." for owner, target in links]
+    lines += [f"{CHAIN[-1]}. A {MISS_ADDRESS}"]
     lines += [f"*.{MISS_DOMAIN}. A {MISS_ADDRESS}", ""]
     zone_file = place.write("root.zone", "\n".join(lines))
     config = f"""server:

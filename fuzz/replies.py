@@ -9,6 +9,7 @@ import dns.rrset
 
 from phzproxy.wire import codes
 from phzproxy.wire.answer import AnswerBuilder
+from phzproxy.wire.chain import follow, follow_in_order
 from phzproxy.wire.names import parse_name
 from phzproxy.wire.query import cache_key, read_query
 from phzproxy.wire.records import NAME_LAYOUTS, MalformedError
@@ -88,6 +89,9 @@ def check(wire):
         answers, authorities = answer.sections(NAME)
     except MalformedError:
         answers = authorities = None
+    else:
+        chain = follow_in_order(wire, NAME, codes.A, answer.answers)
+        assert chain in (None, follow(answers, NAME, codes.A))
     try:
         given = _read(wire)
     except dns.exception.DNSException:

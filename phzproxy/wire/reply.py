@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from phzproxy.wire import codes
 from phzproxy.wire.addresses import read_addresses
 from phzproxy.wire.answer import MAX_BODY_BYTES, RCODE_MASK, Answer
+from phzproxy.wire.chain import follow, follow_in_order
 from phzproxy.wire.names import MAX_LABEL_BYTES, MAX_NAME_BYTES
 from phzproxy.wire.query import HEAD, ID_BYTES, KEY_CD, KEY_DO, opt_record, split_key
 from phzproxy.wire.records import (
@@ -16,7 +17,6 @@ from phzproxy.wire.records import (
     POINTER,
     TTL_OFFSET,
     MalformedError,
-    Record,
     naptr_name_offset,
     skip_name,
 )
@@ -132,7 +132,8 @@ def read_in_full(message: bytes, key: bytes, caps: TtlCaps, second: int) -> Answ
     answer = Answer(kept_flags, body, answers, authorities, additionals, tuple(countdowns), second)
     if indirect:
         name = split_key(key)[0]
-        answer.targets, found = _follow(answer.sections(name)[0], name, qtype)
+        chain = follow_in_order(message, name, qtype, answers)
+        answer.targets, found = chain or follow(answer.sections(name)[0], name, qtype)
         answer.complete = found or has_soa or bool(flags & RCODE_MASK)
     if authorities and not (answers or has_soa or flags & (codes.AA | codes.RA | RCODE_MASK)):
         raise MalformedError("it is a referral from a server that does not recurse")
@@ -179,15 +180,3 @@ def _with_ttls(body: bytes, ttls: list[tuple[int, int]]) -> bytes:
     for offset, ttl in ttls:
         _TTL.pack_into(patched, offset, ttl)
     return bytes(patched)
-
-
-def _follow(records: list[Record], name: bytes, qtype: int) -> tuple[tuple[bytes, ...], bool]:
-    """Return the CNAME targets from `name` on, and whether the last has the wanted type."""
-    if qtype in (codes.ANY, codes.CNAME):
-        return (), any(record.owner == name for record in records)
-    links = {record.owner: record.data.lower() for record in records if record.type == codes.CNAME}
-    targets = []
-    while name in links:
-        name = links.pop(name)
-        targets.append(name)
-    return tuple(targets), any(record[:2] == (name, qtype) for record in records)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from phzproxy.wire import codes
 from phzproxy.wire.addresses import read_addresses
 from phzproxy.wire.answer import AnswerBuilder
+from phzproxy.wire.chain import follow, follow_in_order
 from phzproxy.wire.names import parse_name
 from phzproxy.wire.query import cache_key, read_query
 from phzproxy.wire.records import MalformedError, Record, read_name
@@ -165,6 +166,28 @@ def test_chain_and_lifetime_of_a_sound_reply():
     answer = read_reply(SOUND, KEY, CAPS, 100)
     assert (answer.targets, answer.expires) == ((parse_name("www.site.example"),), 130)
     assert answer.sections(NAME)[1][0].data == parse_name("ns.example") + NAME + SOA_NUMBERS
+
+
+WWW = record(codes.CNAME, b"\x03WWW\xc0\x0c")
+AT_WWW = record(codes.A, bytes(4), owner=b"\xc0\x2a")
+CHAINS = {
+    "to an address": ((WWW, AT_WWW, AT_WWW), True),
+    "to nothing": ((WWW,), True),
+    "an address beside the CNAME": ((WWW, ADDRESS), False),
+    "a CNAME after the address": ((ADDRESS, WWW), False),
+    "back to the question": ((WWW, record(codes.CNAME, b"\xc0\x0c", owner=b"\xc0\x2a")), False),
+    "an owner written out": ((WWW, record(codes.A, bytes(4), owner=b"\x03www\xc0\x0c")), False),
+}
+
+
+@pytest.mark.parametrize("case", CHAINS)
+def test_the_shortcut_for_chains_finds_what_the_full_reading_does(case):
+    records, is_taken = CHAINS[case]
+    answer = read_reply(reply(*records), KEY, CAPS, 0)
+    expected = follow(answer.sections(NAME)[0], NAME, codes.A)
+    assert answer.targets == expected[0] != ()
+    chain = follow_in_order(reply(*records), NAME, codes.A, len(records))
+    assert chain == (expected if is_taken else None)
 
 
 @settings(max_examples=1000, derandomize=True, deadline=None, database=None)
