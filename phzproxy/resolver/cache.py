@@ -1,11 +1,12 @@
 """Upstream answers, bounded in bytes. An expired one stays, to be served if upstreams fail."""
 
 from collections import OrderedDict
+from collections.abc import Set
 
 from phzproxy.telemetry import counters
 from phzproxy.wire.answer import Answer
-from phzproxy.wire.names import is_within
-from phzproxy.wire.query import split_key
+from phzproxy.wire.names import suffixes
+from phzproxy.wire.query import KEY_SUFFIX_BYTES
 
 # RFC 8767 §4 recommends 30 s.
 STALE_TTL = 30
@@ -20,16 +21,27 @@ _NAME_BYTES = 300
 class Cache:
     """Drops the least recently used. cachetools' LRUCache cost a tenth of a whole miss."""
 
-    def __init__(self, max_bytes: int, serve_stale: int) -> None:
+    def __init__(self) -> None:
         self.bytes_used = 0
-        self._max_bytes = max_bytes
-        self._serve_stale = serve_stale
+        self._max_bytes = 0
+        self._serve_stale = 0
         self._entries: OrderedDict[bytes, Answer] = OrderedDict()
         self.peek = self._entries.get
         """Return the entry for a key, fresh or not."""
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def configure(self, max_bytes: int, serve_stale: int) -> None:
+        self._max_bytes = max_bytes
+        self._serve_stale = serve_stale
+        while self.bytes_used > max_bytes:
+            self.bytes_used -= self._entries.popitem(last=False)[1].size
+
+    def expire_all(self, second: int) -> None:
+        """Have every question asked again, but keep the answers in case that fails."""
+        for answer in self._entries.values():
+            answer.expires = min(answer.expires, second)
 
     def touch(self, key: bytes) -> None:
         """Count the entry, if there is one, as used."""
@@ -64,13 +76,15 @@ class Cache:
             return None
         return entry.as_stale(STALE_TTL, counters.STALE)
 
-    def drop_within(self, domain: bytes) -> int:
+    def drop_within(self, domains: Set[bytes]) -> int:
         """Drop the answers for names at or below a domain, and those whose CNAMEs lead there."""
-        outdated = [
+        endings = tuple(domains)
+        outdated = {
             key
             for key, answer in self._entries.items()
-            if any(is_within(name, domain) for name in (split_key(key)[0], *answer.targets))
-        ]
+            for name in (key[:-KEY_SUFFIX_BYTES], *answer.targets)
+            if name.endswith(endings) and not domains.isdisjoint(suffixes(name))
+        }
         for key in outdated:
             self.bytes_used -= self._entries.pop(key).size
         return len(outdated)

@@ -43,7 +43,7 @@ class _Flight:
 
 class Lookups:
     def __init__(self, clock: Clock, counters: Counters, ask: Ask) -> None:
-        self.cache = Cache(0, 0)
+        self.cache = Cache()
         self.waiting = 0
         self._clock = clock
         self._counters = counters

@@ -6,7 +6,6 @@ from typing import Protocol
 
 from phzproxy import ipc
 from phzproxy.loop.clock import Clock
-from phzproxy.resolver.cache import Cache
 from phzproxy.resolver.direct import direct_answer
 from phzproxy.resolver.finished import FinishedAnswers
 from phzproxy.resolver.guide import Guide
@@ -64,7 +63,7 @@ class Resolver:
         self._clock = clock
         self._counters = counters
         self._upstreams = upstreams
-        self._cache_terms: tuple[object, ...] = ()
+        self._settings: ipc.Configure | None = None
         self._held: list[tuple[bytes, Guide, Waiter]] = []
         self._view: View
         self._detour: Detour
@@ -77,15 +76,8 @@ class Resolver:
         self, settings: ipc.Configure, table: ipc.ZoneTable, images: Mapping[str, ZoneData]
     ) -> None:
         """Switch to new settings or zones at once, and drop whatever they outdate."""
+        self._adapt_cache(settings)
         caps = TtlCaps(settings.max_ttl, settings.max_negative_ttl)
-        sources = (settings.upstreams, settings.domain_upstreams)
-        terms = (sources, caps, settings.cache_bytes, settings.serve_stale)
-        if terms != self._cache_terms:
-            self._cache_terms = terms
-            self.lookups.cache = Cache(
-                int(settings.cache_bytes * _CACHE_SHARE), settings.serve_stale
-            )
-            self.lookups.forget_flights()
         if not table.discovered:
             caps = TtlCaps(min(caps.positive, _UNDISCOVERED_TTL), caps.negative)
         private = private_rules(table, images)
@@ -107,10 +99,24 @@ class Resolver:
         for key, guide, waiter in held:
             self.walk_for(key, guide, waiter)
 
+    def _adapt_cache(self, new: ipc.Configure) -> None:
+        """Keep all that may still serve: settings are often changed in an upstream's outage."""
+        old, self._settings = self._settings or new, new
+        cache = self.lookups.cache
+        cache.configure(int(new.cache_bytes * _CACHE_SHARE), new.serve_stale)
+        rules = old.domain_upstreams.items() ^ new.domain_upstreams.items()
+        if rules:
+            self.lookups.forget_flights()
+            cache.drop_within({domain for domain, _ in rules})
+        has_lower_caps = new.max_ttl < old.max_ttl or new.max_negative_ttl < old.max_negative_ttl
+        if has_lower_caps or new.upstreams != old.upstreams:
+            self.lookups.forget_flights()
+            cache.expire_all(self._clock.second)
+
     def flush(self, domain: bytes) -> int:
         self.finished.clear()
         self.lookups.forget_flights()
-        return self.lookups.cache.drop_within(domain)
+        return self.lookups.cache.drop_within({domain})
 
     def resolve(self, key: bytes, path: bytes = b"") -> Answer | Route | Pending:
         """Return the answer if it is at hand, else the route to `forward` on, or a way to wait.

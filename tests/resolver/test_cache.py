@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import tracemalloc
 
@@ -7,6 +8,7 @@ import dns.rcode
 import dns.rrset
 import pytest
 
+from phzproxy.config.addresses import UpstreamServer
 from phzproxy.resolver import lookups
 from phzproxy.wire.names import ROOT, parse_name
 from tests.support.engine import Engine, lines
@@ -154,6 +156,36 @@ def test_stale_window(window, late, rcode):
     engine.wait(10 + late)
     engine.upstream.rcode = "SERVFAIL"
     assert engine.ask(NAME).rcode().name == rcode
+
+
+OTHER_SERVERS = (UpstreamServer.parse("127.0.0.2"),)
+CHANGES = {
+    "a longer stale window": ({"serve_stale": 86400}, "kept"),
+    "a larger cache": ({"cache_bytes": 64 << 20}, "kept"),
+    "a higher cap": ({"max_ttl": 86400}, "kept"),
+    "a rule for another domain": (
+        {"domain_upstreams": {b"\x02te\x07example\0": OTHER_SERVERS}},
+        "kept",
+    ),
+    "a lower cap": ({"max_ttl": 5}, "stale"),
+    "a lower negative cap": ({"max_negative_ttl": 5}, "stale"),
+    "other default upstreams": ({"upstreams": OTHER_SERVERS}, "stale"),
+    "a rule for its domain": ({"domain_upstreams": {parse_name("example"): OTHER_SERVERS}}, "gone"),
+    "no room": ({"cache_bytes": 0}, "gone"),
+}
+
+
+@pytest.mark.parametrize("case", CHANGES)
+def test_a_reload_in_an_outage_keeps_what_may_still_serve(engine, case):
+    changes, fate = CHANGES[case]
+    engine.ask(NAME)
+    engine.upstream.rcode = "SERVFAIL"
+    engine.settings = dataclasses.replace(engine.settings, **changes)
+    engine.serve({})
+    assert ttls(engine) == {"kept": {100}, "stale": {30}, "gone": set()}[fate]
+    engine.upstream.rcode = None
+    engine.upstream.set(NAME, "A", "192.0.2.2")
+    assert engine.answer(NAME) == [f"{NAME} A 192.0.2.{1 if fate == 'kept' else 2}"]
 
 
 def test_silent_upstream_gives_stale_after_a_wait_and_its_late_reply_is_kept(engine):
