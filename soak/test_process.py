@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.e2e.process_faults import aws, clocks, snapshots, workers
+from tests.e2e.process_faults import aws, clocks, neighbours, snapshots, workers
 
 RATE = 1000
 
@@ -20,6 +20,19 @@ def test_a_worker_is_replaced_in_time(start_daemon, report, signum, rounds, limi
     )
     report(f"answering again within {slowest:.2f} s in {rounds} rounds; {load}")
     assert max(slowest, load.longest_gap) < limit
+
+
+def test_a_stalled_log(start_daemon, report):
+    load, lost = neighbours.stall_the_log(start_daemon, queries=50_000, rate=5000)
+    report(f"{lost:,} lines lost and counted; {load}")
+    assert lost
+    assert load.longest_gap < 0.5
+
+
+def test_slow_admin_clients(start_daemon, report):
+    seconds = neighbours.crowd_the_admin_port(start_daemon, clients=900)
+    report(f"a killed worker was replaced in {seconds:.2f} s")
+    assert seconds < 2
 
 
 def test_100_reloads_and_syncs(start_daemon, report):

@@ -32,7 +32,7 @@ LAYERS = [
     {"telemetry"},
     {"config"},
     {"wire"},
-    {"atomic_file", "imports", "limited_file", "linux"},
+    {"atomic_file", "descriptors", "imports", "limited_file", "linux"},
     {"errors"},
     {"__init__", "__version__"},
 ]

@@ -52,8 +52,10 @@ CONSTANTS = {
     "Each kubeconfig": "kube.kubeconfig:MAX_KUBECONFIG_BYTES",
     "Kubernetes token": "kube.credentials:MAX_TOKEN_BYTES",
     "Request from external-dns": "external_dns.protocol:MAX_BODY_BYTES",
+    "Connections to an HTTP": "control.http_server:MAX_CONNECTIONS",
     "Request on the command": "control.command_socket:MAX_REQUEST_BYTES",
     "Repeats": "telemetry.logs:BURST",
+    "Log lines": "telemetry.log_queue:MAX_QUEUED_LINES",
 }
 
 

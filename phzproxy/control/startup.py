@@ -9,9 +9,10 @@ from phzproxy.control.launch import launch_worker
 from phzproxy.control.listening import Listening
 from phzproxy.control.notify import Notifier
 from phzproxy.control.state_dir import claim_state_dir
+from phzproxy.descriptors import raise_descriptor_limit
 from phzproxy.imports import lasting_imports
 from phzproxy.sync.allocator import limit_heap_growth
-from phzproxy.telemetry.logs import configure_logging
+from phzproxy.telemetry.logs import configure_logging, log_without_waiting
 
 if TYPE_CHECKING:
     from phzproxy.control.daemon import Announce
@@ -21,6 +22,8 @@ def run_daemon(source: ConfigSource, on_ready: "Announce | None" = None) -> None
     """Serve until SIGTERM or SIGINT."""
     limit_heap_growth()
     settings = source.load()
+    raise_descriptor_limit()
+    log_without_waiting()
     configure_logging(settings.log.level, settings.log.format)
     with ExitStack() as held:
         notifier = Notifier(os.environ)

@@ -1,12 +1,19 @@
 """Log set-up for every process. Workers import this, so it uses the standard library alone."""
 
+import atexit
 import json
 import logging
+import os
+import stat
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
+
+from phzproxy.telemetry.log_queue import LogQueue
 
 QUERY_LOGGER = "phzproxy.query"
 WRITE_LOGGER = "phzproxy.write"
@@ -17,6 +24,7 @@ _UNFILTERED = (QUERY_LOGGER, WRITE_LOGGER)
 BURST = 500
 REFILL_PER_SECOND = 1.0
 _MAX_TEMPLATES = 1000
+_STDERR = 2
 
 
 def printable(text: str) -> str:
@@ -101,13 +109,23 @@ def _text_value(value: object) -> str:
     return json.dumps(text) if not text or any(c in text for c in ' "=') else text
 
 
-_handler = logging.StreamHandler()
+_handler: logging.StreamHandler[Any] = logging.StreamHandler()
 _handler.addFilter(RateLimit())
+
+
+def log_without_waiting() -> None:
+    """From now on, lose lines rather than wait for whoever reads stderr."""
+    # There may be no stderr, or no thread to be had.
+    with suppress(OSError, RuntimeError):
+        if not stat.S_ISREG(os.fstat(_STDERR).st_mode):
+            _handler.stream = queue = LogQueue(_STDERR)
+            atexit.register(queue.drain)
 
 
 def configure_logging(level: str, format: str) -> None:
     """Send the log to stderr as "text" or "json". Call it again to change either."""
-    _handler.stream = sys.stderr
+    if not isinstance(_handler.stream, LogQueue):
+        _handler.stream = sys.stderr
     _handler.setFormatter(_JsonFormatter() if format == "json" else _TextFormatter())
     own_level = logging.getLevelNamesMapping()[level.upper()]
     root = logging.getLogger()

@@ -17,6 +17,8 @@ from phzproxy.wire.reply import TtlCaps, answers_question, read_reply, upstream_
 RETRY_SECONDS = 0.75
 # Stub resolvers wait 5 s, so they hear our SERVFAIL before they give up.
 GIVE_UP_SECONDS = 3.7
+# A reply this late may have lain in its socket while the host slept, so it is dated from the query.
+_LATE_SECONDS = 2.0
 LOOP_DETAIL = "forwards this name back to phzproxy: a forwarding loop"
 
 _FINAL_RCODES = (codes.NOERROR, codes.NXDOMAIN, codes.YXDOMAIN)
@@ -130,7 +132,7 @@ class Exchange:
             self._keep_chain(message)
             self._rule_out(server, "rcode", f"answered {text}", codes.Ede.NETWORK_ERROR)
         elif not message[2] & _TRUNCATED:
-            self._accept(server, message)
+            self._accept(attempt, message)
         elif attempt.streamed:
             self._rule_out(server, "malformed", "truncated over TCP", codes.Ede.INVALID_DATA)
         else:
@@ -145,15 +147,20 @@ class Exchange:
             attempt.server.mark_down(reason)
         self._rule_out(attempt.server, "network", f"failed: {reason}", codes.Ede.NETWORK_ERROR)
 
-    def _accept(self, server: Server, message: bytes) -> None:
+    def _accept(self, attempt: "_Attempt", message: bytes) -> None:
+        server, clock = attempt.server, self._shared.clock
+        is_late = clock.now - attempt.sent_at > _LATE_SECONDS
+        second = int(attempt.sent_at) if is_late else clock.second
         try:
-            answer = read_reply(message, self._key, self._shared.caps, self._shared.clock.second)
+            answer = read_reply(message, self._key, self._shared.caps, second)
         except MalformedError as error:
             self._rule_out(
                 server, "malformed", f"sent a bad reply: {error}", codes.Ede.INVALID_DATA
             )
         else:
-            answer.server, answer.fetched_at = server.label, answer.second
+            answer.server, answer.fetched_at = server.label, second
+            if is_late:
+                answer.age(clock.second)
             self._finish(answer)
 
     def _keep_chain(self, message: bytes) -> None:

@@ -1,22 +1,22 @@
 """The start of a worker process: `python -m phzproxy.worker CHANNEL_FD LISTENER_FD...`."""
 
-import contextlib
 import ctypes
 import gc
-import resource
 import signal
 import socket
 import sys
 
+from phzproxy.descriptors import raise_descriptor_limit
 from phzproxy.imports import lasting_imports
+from phzproxy.telemetry.logs import log_without_waiting
 
 _PR_SET_PDEATHSIG = 1
-_WANTED_DESCRIPTORS = 16384
 
 
 def main() -> None:
     _obey_only_the_control_process()
-    _raise_descriptor_limit()
+    raise_descriptor_limit()
+    log_without_waiting()
     channel, *listeners = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:])
     for listener in listeners:
         listener.setblocking(False)
@@ -42,16 +42,6 @@ def _obey_only_the_control_process() -> None:
     # The closed channel ends a sound worker; this also ends one that hangs.
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def _raise_descriptor_limit() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = (
-        _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_WANTED_DESCRIPTORS, hard)
-    )
-    if soft < wanted:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 if __name__ == "__main__":

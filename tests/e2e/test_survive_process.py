@@ -1,6 +1,6 @@
 """The quick, untimed forms of soak/test_process.py.
 
-A worker that hangs and an AWS that is down have theirs in tests/daemon/.
+An AWS that is down has its own in tests/daemon/.
 """
 
 import signal
@@ -9,13 +9,27 @@ import sys
 
 import pytest
 
-from tests.e2e.process_faults import aws, clocks, snapshots, workers
+from tests.e2e.process_faults import aws, clocks, neighbours, snapshots, workers
 
 RATE = 200
 
 
-def test_a_killed_worker_is_replaced(start_daemon):
-    workers.lose_the_worker(start_daemon, signal.SIGKILL, rounds=1, hosts=10, rate=RATE)
+@pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "hung"])
+def test_a_worker_is_replaced(start_daemon, signum):
+    workers.lose_the_worker(start_daemon, signum, rounds=1, hosts=10, rate=RATE)
+
+
+def test_a_stalled_log_loses_no_query_and_catches_up(start_daemon):
+    _, lost = neighbours.stall_the_log(start_daemon, queries=2000, rate=5000)
+    assert not lost
+
+
+def test_a_stalled_log_holds_up_neither_a_new_worker_nor_the_exit(start_daemon):
+    neighbours.replace_a_worker_with_a_full_log(start_daemon)
+
+
+def test_slow_admin_clients_cannot_take_every_descriptor(start_daemon):
+    neighbours.crowd_the_admin_port(start_daemon, clients=400)
 
 
 def test_reloads_and_syncs_lose_no_query_and_mix_no_zone(start_daemon):
@@ -46,6 +60,10 @@ def test_a_jump_of_the_clock_stretches_no_ttl(start_daemon, tmp_path):
 
 def test_sleep_stretches_no_ttl(start_daemon):
     clocks.sleep_the_host(start_daemon, seconds=2, rate=RATE)
+
+
+def test_sleep_stretches_no_ttl_of_a_reply_on_its_way(start_daemon):
+    clocks.sleep_with_a_reply_on_its_way(start_daemon)
 
 
 def test_the_clock_for_ttls_counts_the_time_that_the_host_slept():

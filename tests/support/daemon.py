@@ -61,9 +61,12 @@ class Daemon:
     - `zones` maps origins to records as `zone_data.zone` takes them, served from zone files.
     - `env` is added to the environment.
     - `wait` is "ready", "healthy" or None.
+    - `output` is a descriptor that gets the log in place of `log`.
     """
 
-    def __init__(self, config=None, *, upstream=None, zones=None, env=None, wait="ready"):
+    def __init__(
+        self, config=None, *, upstream=None, zones=None, env=None, wait="ready", output=None
+    ):
         self._cleanup = contextlib.ExitStack()
         # Not pytest's tmp_path, which can be too long for the control socket's address.
         self.folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="phz")))
@@ -73,6 +76,7 @@ class Daemon:
         self.process = None
         self._log_file = self.folder / "daemon.log"
         self._wait = wait
+        self._output = output
         self.config = merged(self._defaults(config or {}, zones or {}), config or {})
         self.reconfigure({})
 
@@ -121,8 +125,8 @@ class Daemon:
                 env=os.environ | self.env,
                 cwd=ROOT,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=self._output or log,
+                stderr=self._output or log,
                 start_new_session=True,
             )
         if wait:

@@ -4,7 +4,9 @@ import contextlib
 import os
 import signal
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.e2e.process_faults.editions import Editions
@@ -54,6 +56,27 @@ def sleep_the_host(start_daemon, *, seconds, rate):
     load.assert_unharmed()
     assert daemon.metric("phzproxy_worker_restarts_total") == 0
     return load
+
+
+def sleep_with_a_reply_on_its_way(start_daemon):
+    daemon = start_daemon(_CONFIG)
+    daemon.upstream.set(PUBLIC, "A", OLD, ttl=600)
+    stopped = threading.Event()
+
+    def stop_the_daemon(query):
+        if not stopped.is_set():
+            os.killpg(daemon.process.pid, signal.SIGSTOP)
+            stopped.set()
+        time.sleep(0.2)
+        return daemon.upstream.answer(query)
+
+    daemon.upstream.handler = stop_the_daemon
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(daemon.ask, PUBLIC, timeout=30)
+        assert stopped.wait(20)
+        time.sleep(3)
+        os.killpg(daemon.process.pid, signal.SIGCONT)
+        assert max(each.answer[0].ttl for each in (reply.result(), daemon.ask(PUBLIC))) <= 597
 
 
 def _cache_an_answer(daemon, name, ttl):
