@@ -60,5 +60,5 @@ class Commands:
         counts = await self._pool.ask_all(ipc.Flush(wire_name))
         flushed = sum(count for count in counts if isinstance(count, int))
         result = {"name": wire_name and name_text(wire_name), "flushed": flushed}
-        log.info("cache flushed", extra={"fields": result})
+        log.info("cache flushed", extra={"fields": result | {"name": result["name"] or "."}})
         return result
