@@ -10,6 +10,7 @@ import trio
 from phzproxy import __version__
 from phzproxy.sync.allocator import release_leftovers
 from phzproxy.sync.inventory import Inventory
+from phzproxy.sync.priority import give_way
 from phzproxy.sync.stats import SyncStats
 from phzproxy.zones.catalog import ZoneCopy
 from phzproxy.zones.files import ZoneFileError, read_zone_file
@@ -52,6 +53,7 @@ def _read(path: Path, known: ZoneCopy | None) -> ZoneCopy:
     fingerprint = _fingerprint(path)
     if known and fingerprint and known.fingerprint == fingerprint:
         return replace(known, synced_at=time.time(), error=None)
+    give_way()
     try:
         zone = read_zone_file(path)
     except ZoneFileError:

@@ -1,18 +1,19 @@
 """Reads the records of the hosted zones that fall to one entry of `route53.accounts`."""
 
 import time
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import trio
 
 from phzproxy.aws.calls import AwsError
 from phzproxy.sync.allocator import release_leftovers
+from phzproxy.sync.priority import give_way
 from phzproxy.sync.schedule import FirstListing, wait_for_all
 from phzproxy.sync.shared import Shared
 from phzproxy.wire.names import parse_name
-from phzproxy.zones.catalog import ZoneCopy
+from phzproxy.zones.catalog import ZoneCopy, ZoneImage
 from phzproxy.zones.image import ImageBuilder
 
 if TYPE_CHECKING:
@@ -67,10 +68,7 @@ class ZoneReads:
                 return
             began_at = time.time()  # The copy is no newer than its first page.
             try:
-                builder = ImageBuilder(parse_name(zone.name))
-                await reader.read_records(zone_id, builder.add)
-                image = await trio.to_thread.run_sync(builder.build, abandon_on_cancel=True)
-                release_leftovers(image)
+                image = await _read_image(zone, reader)
                 fallback = await self._read_fallback(zone, reader)
             except Exception as error:
                 failure = self._stats.count_failure(error)
@@ -101,3 +99,20 @@ class ZoneReads:
             return zone.public_fallback
         self._fallback_failures.pop(zone.id, None)
         return zone.public_fallback if enabled is None else enabled
+
+
+async def _read_image(zone: ZoneCopy, reader: "Route53Reader") -> ZoneImage:
+    builder = ImageBuilder(parse_name(zone.name))
+
+    def add(record_set: Mapping[str, Any]) -> None:
+        give_way()
+        builder.add(record_set)
+
+    def build() -> ZoneImage:
+        give_way()
+        image = builder.build()
+        release_leftovers(image)
+        return image
+
+    await reader.read_records(zone.id, add)
+    return await trio.to_thread.run_sync(build, abandon_on_cancel=True)
