@@ -4,7 +4,7 @@ import json
 from functools import cached_property
 
 from phzproxy.wire import codes
-from phzproxy.wire.names import WILDCARD_LABEL, is_within, parent, parse_name
+from phzproxy.wire.names import MAX_LABEL_BYTES, WILDCARD_LABEL, is_within, parent, parse_name
 from phzproxy.wire.records import Record
 from phzproxy.zones.aws_domains import is_aws_name
 from phzproxy.zones.records import Alias, RecordSet
@@ -12,7 +12,15 @@ from phzproxy.zones.records import Alias, RecordSet
 Node = dict[int, list[RecordSet]]
 """One name's record sets by type. Several of one type are a routed group."""
 
+_LENGTHS = [bytes([length]) for length in range(MAX_LABEL_BYTES + 1)]
 _read_json = json.JSONDecoder().raw_decode
+
+
+def _wire_name(text: bytes) -> bytes:
+    """A faster `parse_name` for an image's names, which are checked and end in an empty label."""
+    if b"\\" in text or text == b".":
+        return parse_name(text.decode())
+    return b"".join([_LENGTHS[len(label)] + label for label in text.split(b".")])
 
 
 class ZoneData:
@@ -27,7 +35,7 @@ class ZoneData:
         """Take in whole lines of the image."""
         for line in lines.splitlines():
             text, _, record_sets = line.partition(b"\t")
-            self.names[name := parse_name(text.decode())] = record_sets
+            self.names[name := _wire_name(text)] = record_sets
             if b'"Type":"NS"' in record_sets:
                 self.name_server_owners.append(name)
         return self

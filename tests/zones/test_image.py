@@ -1,7 +1,8 @@
 import pytest
 
-from phzproxy.wire.names import parse_name
+from phzproxy.wire.names import parse_name, suffixes
 from phzproxy.zones.image import ImageBuilder, image_record_sets, image_slices
+from phzproxy.zones.zone import ZoneData
 
 
 def rrset(name, kind, *values, **fields):
@@ -153,3 +154,11 @@ def test_a_note_names_the_key_and_the_cause(reason):
 @pytest.mark.parametrize("kept", [valued("TXT", '"café"'), DB | {"Name": r"caf\303\251.z.test."}])
 def test_text_and_escaped_bytes_are_not_taken_for_non_ascii_names(kept):
     assert kept in image_record_sets(build(SOA, kept))
+
+
+@pytest.mark.parametrize(
+    "name", ["*.A.z.test", r"a\.b.z.test", r"a.\000\377.b.z.test", "a." * 120 + "z.test"]
+)
+def test_a_worker_finds_a_name_and_its_ancestors_under_their_wire_forms(name):
+    names = ZoneData().add(build(SOA, DB | {"Name": name}).lines).names
+    assert names.keys() == set(list(suffixes(parse_name(name)))[:-2])
