@@ -12,6 +12,7 @@ from phzproxy.doctor.findings import Finding
 from phzproxy.doctor.patient import Patient
 from phzproxy.sync.syncer import SAVE_FAILURE
 from phzproxy.zones.manifest import SnapshotError, decode_catalog, decode_manifest
+from phzproxy.zones.snapshot import read_state_file
 
 CHECK = "state directory"
 _SPARE_BYTES = 2**20
@@ -97,10 +98,12 @@ def _check_snapshot(folder: Path) -> list[Finding]:
     aside = folder.with_name(f"snapshot-set-aside-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}")
     fix = f"# The next sync writes a new one.\n{fixes.command('mv', folder, aside)}"
     try:
-        data = (folder / "manifest.json").read_bytes()
+        data = read_state_file(folder / "manifest.json")
         manifest = decode_manifest(data)
-        catalog = decode_catalog(manifest, lambda digest: (folder / f"{digest}.zone").read_bytes())
-        replaced = (folder / "manifest.json").read_bytes() != data
+        catalog = decode_catalog(
+            manifest, lambda digest: read_state_file(folder / f"{digest}.zone")
+        )
+        replaced = read_state_file(folder / "manifest.json") != data
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
