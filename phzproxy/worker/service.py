@@ -23,6 +23,8 @@ from phzproxy.worker.udp import UdpListener
 from phzproxy.zones.zone import ZoneData
 
 _RETIRE_SECONDS = 5.0
+# An update goes through every zone, so zones that arrive at the start are put to use in groups.
+_UPDATE_SECONDS = 0.1
 
 
 async def serve(channel: ipc.Channel, listeners: Sequence[socket.socket]) -> None:
@@ -60,6 +62,9 @@ class Worker:
         self._table: ipc.ZoneTable | None = None
         self._images: dict[str, ZoneData] = {}
         self._arriving: dict[str, ZoneData] = {}
+        self._awaited: set[str] = set()
+        self._has_new_zones = False
+        self._updated_at = clock.now
         self._configure(settings)
         self._explainer = Explainer(self._resolver, clock)
         timed = (self._forwarder, self._resolver.lookups, self._tcp)
@@ -124,18 +129,24 @@ class Worker:
                 listener.start()
             self._tcp.start()
         self._table = table
-        named = {entry.digest for entry in table.zones}
+        named = {entry.digest for entry in table.zones if entry.digest}
         self._images = {digest: data for digest, data in self._images.items() if digest in named}
+        self._awaited = named - self._images.keys()
         self._update_resolver()
 
     def _take_slice(self, piece: ipc.ZoneSlice) -> None:
         self._arriving.setdefault(piece.digest, ZoneData()).add(piece.lines)
         if piece.last:
             self._images[piece.digest] = self._arriving.pop(piece.digest)
-            if self._table and any(entry.digest == piece.digest for entry in self._table.zones):
-                self._update_resolver()
+            self._has_new_zones |= piece.digest in self._awaited
+            self._awaited.discard(piece.digest)
+        is_due = not self._awaited or self._poller.clock.now >= self._updated_at + _UPDATE_SECONDS
+        if self._has_new_zones and is_due:
+            self._update_resolver()
 
     def _update_resolver(self) -> None:
         if self._table is not None:
             self._responder.start_second()
             self._resolver.update(self._settings, self._table, self._images)
+            self._has_new_zones = False
+            self._updated_at = self._poller.clock.now

@@ -1,0 +1,41 @@
+from dataclasses import replace
+
+import trio
+
+from phzproxy import ipc
+from phzproxy.resolver.resolver import Resolver
+from phzproxy.wire.names import parse_name
+from phzproxy.worker.service import Worker
+from tests.support import zone_data
+from tests.support.engine import SETTINGS, image_of
+
+
+def test_zones_come_into_use_in_groups_while_others_still_arrive(monkeypatch):
+    origins = [f"z{number}.example" for number in range(50)]
+    images = [image_of(origin, zone_data.zone(origin, "db A 10.0.0.5")) for origin in origins]
+    entries = [
+        ipc.ZoneEntry(parse_name(origin), "serve", digest=image.digest)
+        for origin, image in zip(origins, images, strict=True)
+    ]
+    loaded = []
+    update = Resolver.update
+
+    def note_update(resolver, settings, table, data):
+        loaded.append(len(data))
+        update(resolver, settings, table, data)
+
+    monkeypatch.setattr(Resolver, "update", note_update)
+
+    async def scenario():
+        now = 0.0
+        async with trio.open_nursery() as nursery:
+            worker = Worker(replace(SETTINGS, upstreams=()), [], nursery)
+            worker._poller.clock.read = lambda: now
+            worker.carry_out(ipc.ZoneTable(tuple(entries), (), True))
+            for image in images:
+                now += 1 / 200 + 1e-6
+                worker.carry_out(ipc.ZoneSlice(image.digest, image.lines, last=True))
+            nursery.cancel_scope.cancel()
+
+    trio.run(scenario)
+    assert loaded == [0, 20, 40, 50]
