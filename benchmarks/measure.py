@@ -22,7 +22,7 @@ from tests.support.processes import family, running
 from tests.support.waiting import wait_until
 
 LATENCY_RATE = 5000
-_LATENCY_SECONDS = 0.5
+_LATENCY_SECONDS = 1.0
 _NAMES_A_SECOND = 400_000
 _CHECKED_NAMES = 50
 _IDLE_SHARE = 0.02
@@ -137,14 +137,22 @@ def run_rounds(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         warm = _write(folder / "warm", [*load.known, *load.names("warm", 2000)])
         subjects = {}
-        for name, server in servers.items():
+        stoppers = {name: stack.enter_context(contextlib.ExitStack()) for name in servers}
+
+        def start(name: str) -> None:
+            subjects.pop(name, None)
+            stoppers[name].close()
             with counted(name):
-                start = started(server, rig.server_core, rig.upstream.port, load.wildcard)
-                subject = Subject(rig, load, stack.enter_context(start))
+                server = started(servers[name], rig.server_core, rig.upstream.port, load.wildcard)
+                subject = Subject(rig, load, stoppers[name].enter_context(server))
                 subject.warm(warm)
                 subjects[name] = subject
+
         sizes = {"flood": _NAMES_A_SECOND * rig.seconds, "paced": LATENCY_RATE * _LATENCY_SECONDS}
         for number in range(1, rounds + 1):
+            for name, server in servers.items():
+                if number == 1 or (server.stalls_when_full and not load.known):
+                    start(name)
             # No phase shares a miss with another.
             phases = {f"{phase}{number}": int(size) for phase, size in sizes.items()}
             flood, paced = (_write(folder / p, load.names(p, size)) for p, size in phases.items())

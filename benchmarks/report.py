@@ -71,7 +71,7 @@ def _compare(load: str, peer: str, pairs: list[tuple[Figures, Figures]]) -> dict
         "target": target,
         "met": None if target is None else ratio >= target,
         "p99_ratio": p99_ratio,
-        "p99_met": p99_ratio <= 1 if peer == _LATENCY_PEER else None,
+        "p99_met": p99_ratio <= 1 if peer == _LATENCY_PEER and target else None,
     }
 
 

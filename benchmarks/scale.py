@@ -23,6 +23,8 @@ from tests.support.processes import family
 
 QUERY_RATE = 5000
 _IDLE_SECONDS = 2.0
+# A worker's timers slow down five seconds after its last query.
+_SETTLE_SECONDS = 5.5
 _SAMPLE_SECONDS = 0.2
 _LONGEST_SYNC = 120
 
@@ -175,6 +177,7 @@ def _memory_samples(subject: _Subject) -> Iterator[list[float]]:
 
 def _cost_of_an_unchanged_sync(subject: _Subject) -> float:
     [worker] = subject.daemon.worker_pids()
+    time.sleep(_SETTLE_SECONDS)
     marks = [(time.monotonic(), cpu_seconds(worker))]
     for step in (lambda: time.sleep(_IDLE_SECONDS), subject.sync):
         step()

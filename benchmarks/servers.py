@@ -47,6 +47,8 @@ class Server:
     configure: Callable[[Place], list[str]]
     """Writes the configuration and returns the command."""
     version_command: tuple[str, ...]
+    stalls_when_full: bool = False
+    """It slows a hundredfold once misses have filled its cache, so each round restarts it."""
 
 
 def _phzproxy(place: Place) -> list[str]:
@@ -171,6 +173,6 @@ SERVERS = {
     "phzproxy": Server("phzproxy", _phzproxy, (sys.executable, "-m", "phzproxy", "--version")),
     "coredns": Server("CoreDNS", _coredns, ("coredns", "-version")),
     "unbound": Server("Unbound", _unbound, ("unbound", "-V")),
-    "dnsmasq": Server("dnsmasq", _dnsmasq, ("dnsmasq", "--version")),
+    "dnsmasq": Server("dnsmasq", _dnsmasq, ("dnsmasq", "--version"), stalls_when_full=True),
     "dnsdist": Server("dnsdist", _dnsdist, ("dnsdist", "--version")),
 }
