@@ -1,10 +1,10 @@
 """Runs dnsperf and reads its report."""
 
 import contextlib
+import os
 import re
 import signal
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -68,7 +68,8 @@ def steady(queries: Path, port: int, rate: int) -> Iterator[Steady]:
     # With room for a second's queries outstanding, a stall does not slow the sender.
     command += ["-l", 3600, "-q", rate, "-t", 1, "-b", 4096]
     figures = Steady()
-    with tempfile.TemporaryFile("w+") as report:
+    # In memory: while a write to a busy disk holds dnsperf up, replies wait and count as slow.
+    with open(os.memfd_create("dnsperf"), "w+") as report:
         with subprocess.Popen(list(map(str, command)), stdout=report, stderr=report) as process:
             try:
                 time.sleep(0.3)
