@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from phzproxy.config.addresses import DNS_PORT, Address
-from phzproxy.config.names import ascii_name
+from phzproxy.config.names import typed_name
 from phzproxy.control.client import SOCKET_NAME
 from phzproxy.errors import ConfigError
-from phzproxy.wire.names import BadNameError, name_text, parse_name
+from phzproxy.wire.names import BadNameError, name_text
 
 if TYPE_CHECKING:
     from phzproxy.config.settings import Settings
@@ -31,7 +31,7 @@ def domain_name(
     if name is None:
         return None
     try:
-        return name_text(parse_name(ascii_name(name.strip())))
+        return name_text(typed_name(name))
     except BadNameError as error:
         raise click.BadParameter(f"{error}. Give one like example.com.") from None
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from phzproxy.cli import output
-from phzproxy.config.names import ascii_name
+from phzproxy.config.names import typed_name
 from phzproxy.config.settings import Settings
 from phzproxy.control.current_zones import current_zones
 from phzproxy.errors import ConfigError, PhzproxyError
 from phzproxy.sync.report import error_lines
-from phzproxy.wire.names import name_text, parse_name
+from phzproxy.wire.names import name_text
 from phzproxy.zones.catalog import Catalog, ZoneCopy
 
 _NO_LOG = logging.NullHandler()
@@ -71,5 +71,5 @@ def _find(text: str, zones: Sequence[ZoneCopy]) -> ZoneCopy:
 
 def _as_name(text: str) -> str | None:
     with suppress(ValueError):
-        return name_text(parse_name(ascii_name(text.strip())))
+        return name_text(typed_name(text))
     return None

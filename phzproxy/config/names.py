@@ -2,7 +2,7 @@
 
 import re
 
-from phzproxy.wire.names import BadNameError, name_text
+from phzproxy.wire.names import BadNameError, name_text, parse_name
 
 # The full stops of East Asian scripts separate labels too (RFC 3490 §3.1).
 _DOTS = re.compile("[.\u3002\uff0e\uff61]")
@@ -24,6 +24,11 @@ def ascii_name(text: str) -> str:
         )
     except UnicodeError as error:
         raise BadNameError(f"{text!r} has no IDNA form ({error}); write its xn-- form") from None
+
+
+def typed_name(text: str) -> bytes:
+    """Return the wire form of a name that may have spaces around it, or non-ASCII labels."""
+    return parse_name(ascii_name(text.strip()))
 
 
 def plain_name(name: bytes) -> str:

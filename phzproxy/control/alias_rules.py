@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from phzproxy.config.names import plain_name
 from phzproxy.config.patterns import best_pattern, covers
 from phzproxy.config.settings import Settings
 from phzproxy.config.values import parse_pattern
 from phzproxy.kube.events import Notice
 from phzproxy.kube.services import Service
-from phzproxy.wire.names import is_within, name_text, parse_name
+from phzproxy.wire.names import is_within, parse_name
 
 # Anyone who can write a Service decides how much work its annotation makes.
 MAX_NAMES = 256
@@ -73,10 +74,6 @@ def judge(services: Iterable[Service], settings: Settings) -> Verdict:
     return verdict
 
 
-def pattern_text(pattern: bytes) -> str:
-    return name_text(pattern).removesuffix(".")
-
-
 class _Rules:
     def __init__(
         self, settings: Settings, grants: dict[str, list[bytes]], owners: dict[bytes, Service]
@@ -100,7 +97,7 @@ class _Rules:
     def _objections(self, service: Service, pattern: bytes) -> Iterator[tuple[Reason, str]]:
         for domain in self._reserved:
             if is_within(pattern, domain) or covers(pattern, domain):
-                yield Reason.RESERVED, f"no alias may take names in {pattern_text(domain)}"
+                yield Reason.RESERVED, f"no alias may take names in {plain_name(domain)}"
         if not any(covers(grant, pattern) for grant in self._grants.get(service.namespace, ())):
             yield (
                 Reason.NOT_GRANTED,
@@ -108,7 +105,7 @@ class _Rules:
                 "ask phzproxy's administrator for the grant",
             )
         if rule := best_pattern(pattern, self._rewrites):
-            yield Reason.REWRITTEN, f"the configured rewrite of {pattern_text(rule)!r} has it"
+            yield Reason.REWRITTEN, f"the configured rewrite of {plain_name(rule)!r} has it"
         if not service.addresses:
             kind = "an ExternalName" if service.type == "ExternalName" else "a headless"
             yield (
@@ -119,7 +116,7 @@ class _Rules:
             owner = self._owners[taken]
             # A namespace may make exceptions to its own wildcard, but not to another's.
             if owner.namespace != service.namespace or (taken == pattern and owner != service):
-                yield Reason.CLASH, f"the older Service {owner} has {pattern_text(taken)!r}"
+                yield Reason.CLASH, f"the older Service {owner} has {plain_name(taken)!r}"
 
 
 def _parse_alias(alias: str) -> bytes:

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 
 from phzproxy.config.addresses import Address
 
-_WILDCARD_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-
 
 def listener_at(address: Address, listeners: Sequence[Address]) -> Address | None:
     """Return the listener that receives what is sent to the address, if any."""
@@ -17,7 +15,8 @@ def listener_at(address: Address, listeners: Sequence[Address]) -> Address | Non
     for listener in [each for each in on_port if each.family == target.family] or on_port:
         if listener.family == socket.AF_INET != target.family:
             continue
-        if listener == target or (listener.host in _WILDCARD_LOOPBACK and _is_local(target)):
+        is_wildcard = listener.reachable() != listener
+        if listener == target or (is_wildcard and _is_local(target)):
             return listener
     return None
 
@@ -34,7 +33,7 @@ def _destination(address: Address) -> Address:
     """The kernel sends to loopback for a wildcard, and over IPv4 for a mapped address."""
     mapped = getattr(ipaddress.ip_address(address.host), "ipv4_mapped", None)
     host = str(mapped) if mapped else address.host
-    return Address(_WILDCARD_LOOPBACK.get(host, host), address.port)
+    return Address(host, address.port).reachable()
 
 
 def _is_local(address: Address) -> bool:

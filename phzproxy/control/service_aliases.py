@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from phzproxy.config.names import plain_name
 from phzproxy.config.settings import Settings
-from phzproxy.control.alias_rules import Reason, Verdict, judge, pattern_text
+from phzproxy.control.alias_rules import Reason, Verdict, judge
 from phzproxy.control.alias_store import load_services, save_services
 from phzproxy.control.tasks import keep_running
 from phzproxy.kube.client import KubeClient
@@ -87,7 +88,7 @@ class ServiceAliases:
         return {
             "watching": self._watching,
             "active": [
-                {"name": pattern_text(name), "service": str(owner), "addresses": [*owner.addresses]}
+                {"name": plain_name(name), "service": str(owner), "addresses": [*owner.addresses]}
                 for name, owner in self._verdict.owners.items()
             ],
             "refused": [

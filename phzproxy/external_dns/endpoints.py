@@ -6,12 +6,12 @@ Listed and adjusted endpoints both come from `endpoint_of`, so external-dns find
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from phzproxy.config.names import ascii_name, plain_name
+from phzproxy.config.names import plain_name, typed_name
 from phzproxy.external_dns.protocol import Endpoint, Property
 from phzproxy.publish.model import AliasTarget, ApiSet, LiveZone, Policy, Unresolved, WantedSet
 from phzproxy.publish.ownership import marked_names
 from phzproxy.wire.codes import MAX_TTL
-from phzproxy.wire.names import BadNameError, parse_name
+from phzproxy.wire.names import BadNameError
 
 Owned = dict[bytes, tuple[WantedSet, ...]]
 """What the sidecar has published, by name."""
@@ -25,7 +25,7 @@ _NEEDS_NO_ESCAPE = re.compile(r"[ !#-\[\]-~]+")
 def name_of(text: str) -> bytes | None:
     """Return the wire form of an endpoint's name, or None if it is no domain name."""
     try:
-        return parse_name(ascii_name(text.strip()))
+        return typed_name(text)
     except BadNameError:
         return None
 

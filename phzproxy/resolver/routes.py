@@ -98,8 +98,9 @@ class Routes:
         configured = {suffix: route for suffix, route in routes.items() if route.reason == "rule"}
         self._rules: dict[bytes, Rule] = {**routes, **private, **configured}
         # Most outside names differ from every rule in their last few bytes.
-        self._tail = slice(-min(map(len, self._rules.keys() - {ROOT}), default=1), None)
-        self._tails = {suffix[self._tail] for suffix in self._rules.keys() - {ROOT}}
+        below_root = self._rules.keys() - {ROOT}
+        self._tail = slice(-min(map(len, below_root), default=1), None)
+        self._tails = {suffix[self._tail] for suffix in below_root}
 
     def match(self, name: bytes) -> Rule:
         """Return the rule with the longest suffix. The root always has one."""

@@ -8,7 +8,7 @@ WILDCARD_LABEL = b"\x01*"
 MAX_LABEL_BYTES = 63
 MAX_NAME_BYTES = 255
 
-_LENGTH_BYTES = [bytes([length]) for length in range(MAX_LABEL_BYTES + 1)]
+LENGTH_BYTES = [bytes([length]) for length in range(MAX_LABEL_BYTES + 1)]
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|[^0-9])?", re.DOTALL)
 _LABEL_SEPARATOR = re.compile(rb"((?:[^.\\]|\\.?)*)(?:\.|\Z)", re.DOTALL)
 _NEEDS_ESCAPE = re.compile(rb"[^A-Za-z0-9_*-]")
@@ -43,7 +43,7 @@ def parse_name(text: str) -> bytes:
         if not 0 < len(label) <= MAX_LABEL_BYTES:
             fault = f"a label over {MAX_LABEL_BYTES} bytes" if label else "an empty label"
             raise BadNameError(f"{text!r} is not a domain name: it has {fault}")
-        parts.append(_LENGTH_BYTES[len(label)] + label)
+        parts.append(LENGTH_BYTES[len(label)] + label)
     name = b"".join(parts).lower() + ROOT
     if len(name) > MAX_NAME_BYTES:
         raise BadNameError(f"{text!r} is not a domain name: it is over {MAX_NAME_BYTES} bytes")

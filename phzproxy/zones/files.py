@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from phzproxy.config.names import ascii_name
+from phzproxy.config.names import typed_name
 from phzproxy.errors import PhzproxyError
 from phzproxy.limited_file import MIB, read_limited
 from phzproxy.wire.names import (
@@ -19,7 +19,6 @@ from phzproxy.wire.names import (
     is_within,
     name_text,
     parent,
-    parse_name,
 )
 from phzproxy.zones.catalog import ZoneCopy
 from phzproxy.zones.image import ImageBuilder
@@ -157,7 +156,7 @@ def _names_by_type(record_sets: list[Any]) -> defaultdict[str, set[bytes]]:
         if isinstance(record_set, dict) and isinstance(text := record_set.get("Name"), str):
             # The image builder reports the bad ones.
             with contextlib.suppress(BadNameError):
-                name = parse_name(ascii_name(text.strip()))
+                name = typed_name(text)
                 names[str(record_set.get("Type")).strip().upper()].add(name)
     return names
 

@@ -11,8 +11,8 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal
 
-from phzproxy.config.names import ascii_name
-from phzproxy.wire.names import MAX_NAME_BYTES, BadNameError, name_text, parse_name
+from phzproxy.config.names import typed_name
+from phzproxy.wire.names import MAX_NAME_BYTES, BadNameError, name_text
 from phzproxy.zones.catalog import RecordNote, ZoneImage
 from phzproxy.zones.record_sets import check_record_set
 from phzproxy.zones.set_fields import quoted
@@ -147,7 +147,7 @@ def _canonical_name(given: object) -> str:
     if len(given) < MAX_NAME_BYTES and _PLAIN_NAME.fullmatch(given):
         return given
     try:
-        return name_text(parse_name(ascii_name(given.strip())))
+        return name_text(typed_name(given))
     except BadNameError as error:
         raise ValueError(f"its Name {error}") from None
 

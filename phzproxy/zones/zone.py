@@ -4,7 +4,7 @@ import json
 from functools import cached_property
 
 from phzproxy.wire import codes
-from phzproxy.wire.names import MAX_LABEL_BYTES, WILDCARD_LABEL, is_within, parent, parse_name
+from phzproxy.wire.names import LENGTH_BYTES, WILDCARD_LABEL, is_within, parent, parse_name
 from phzproxy.wire.records import Record
 from phzproxy.zones.aws_domains import is_aws_name
 from phzproxy.zones.records import Alias, RecordSet
@@ -12,7 +12,6 @@ from phzproxy.zones.records import Alias, RecordSet
 Node = dict[int, list[RecordSet]]
 """One name's record sets by type. Several of one type are a routed group."""
 
-_LENGTHS = [bytes([length]) for length in range(MAX_LABEL_BYTES + 1)]
 _read_json = json.JSONDecoder().raw_decode
 
 
@@ -20,7 +19,7 @@ def _wire_name(text: bytes) -> bytes:
     """A faster `parse_name` for an image's names, which are checked and end in an empty label."""
     if b"\\" in text or text == b".":
         return parse_name(text.decode())
-    return b"".join([_LENGTHS[len(label)] + label for label in text.split(b".")])
+    return b"".join([LENGTH_BYTES[len(label)] + label for label in text.split(b".")])
 
 
 class ZoneData:

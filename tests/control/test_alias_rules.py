@@ -1,7 +1,8 @@
 import pytest
 
+from phzproxy.config.names import plain_name
 from phzproxy.config.settings import Settings
-from phzproxy.control.alias_rules import MAX_NAMES, judge, pattern_text
+from phzproxy.control.alias_rules import MAX_NAMES, judge
 from phzproxy.kube.services import Service
 
 SETTINGS = Settings(
@@ -23,7 +24,7 @@ def service(path, annotation, created="1", addresses=("10.96.0.1",), type="Clust
 
 def outcome(*services):
     verdict = judge(services, SETTINGS)
-    owners = {pattern_text(name): str(owner) for name, owner in verdict.owners.items()}
+    owners = {plain_name(name): str(owner) for name, owner in verdict.owners.items()}
     return owners, [(str(each.service), each.reason) for each in verdict.refusals]
 
 

@@ -1,8 +1,8 @@
 import pytest
 import trio
 
+from phzproxy.config.names import plain_name
 from phzproxy.config.settings import Settings
-from phzproxy.control.alias_rules import pattern_text
 from phzproxy.control.alias_store import FILE_NAME
 from phzproxy.control.service_aliases import ServiceAliases
 from phzproxy.kube.errors import KubeError
@@ -32,7 +32,7 @@ class Replica:
         nursery.start_soon(self.aliases.run)
 
     def _serve(self):
-        self.served = {pattern_text(name): ips[0] for name, ips in self.aliases.addresses.items()}
+        self.served = {plain_name(name): ips[0] for name, ips in self.aliases.addresses.items()}
 
     def metric(self, name, **labels):
         samples = [sample for family in self.aliases.metrics() for sample in family.samples]
