@@ -16,6 +16,7 @@ from phzproxy.errors import PhzproxyError
 RECEIVE_BUFFER_BYTES = 4 * 1024 * 1024
 BACKLOG = 4096
 
+_PORT_PICKS = 100
 _LINUX = sys.platform == "linux"
 _IP_PKTINFO: int | None = linux.IP_PKTINFO if _LINUX else getattr(socket, "IP_PKTINFO", None)
 _MEMINFO_DROPS = struct.Struct("32xI")
@@ -86,6 +87,15 @@ def _refuse_overlap(address: Address, current: Sequence[Listener]) -> None:
 
 
 def _open_listener(address: Address, dual_stack: bool) -> Listener:
+    if address.port == 0:
+        # The kernel picks a port that is free for UDP; any TCP connection may hold the same number.
+        for _ in range(_PORT_PICKS - 1):
+            with suppress(PhzproxyError):
+                return _bind_both(address, dual_stack)
+    return _bind_both(address, dual_stack)
+
+
+def _bind_both(address: Address, dual_stack: bool) -> Listener:
     udp = _bind("server.listen", address, socket.SOCK_DGRAM, dual_stack)
     try:
         same_port = Address(address.host, udp.getsockname()[1])
