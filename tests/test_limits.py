@@ -52,6 +52,7 @@ CONSTANTS = {
     "Any other reply from Kubernetes": "kube.connection:MAX_REPLY_BYTES",
     "Each kubeconfig": "kube.kubeconfig:MAX_KUBECONFIG_BYTES",
     "Kubernetes token": "kube.credentials:MAX_TOKEN_BYTES",
+    "Output of a kubeconfig": "kube.plugin:MAX_OUTPUT_BYTES",
     "Request from external-dns": "external_dns.protocol:MAX_BODY_BYTES",
     "Connections to an HTTP": "control.http_server:MAX_CONNECTIONS",
     "Request on the command": "control.command_socket:MAX_REQUEST_BYTES",

@@ -1,9 +1,6 @@
 """Proves to the cluster who we are."""
 
-import json
-import os
 import re
-import subprocess
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -14,6 +11,7 @@ from lightkube.config.client_adapter import user_auth
 from lightkube.config.models import User, UserExec
 
 from phzproxy.kube.errors import KubeError
+from phzproxy.kube.plugin import plugin_title, run_plugin
 from phzproxy.limited_file import MIB, read_limited_text
 
 TOKEN_FILE_SECONDS = 60.0
@@ -25,7 +23,7 @@ def authentication(user: User) -> httpx2.Auth | None:
     if user.token_file:
         return _RenewedToken(partial(_read_token, Path(user.token_file)), TOKEN_FILE_SECONDS)
     if user.exec and not user.token:
-        return _RenewedToken(partial(_run_plugin, user.exec), float("inf"))
+        return _RenewedToken(partial(_plugin_token, user.exec), float("inf"))
     if user.token:
         _check_token(user.token, "its token")
     return user_auth(user)
@@ -79,26 +77,5 @@ async def _read_token(path: Path) -> str:
     return _check_token(text.strip(), what)
 
 
-async def _run_plugin(plugin: UserExec) -> str:
-    request = {
-        "apiVersion": plugin.apiVersion,
-        "kind": "ExecCredential",
-        "spec": {"interactive": False},
-    }
-    variables = {variable.name: variable.value for variable in plugin.env or []}
-    what = f"the kubeconfig's exec plug-in {plugin.command!r}"
-    try:
-        result = await trio.run_process(
-            [plugin.command, *(plugin.args or [])],
-            env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": json.dumps(request)},
-            capture_stdout=True,
-            capture_stderr=True,
-        )
-        return _check_token(json.loads(result.stdout)["status"]["token"], f"the token of {what}")
-    except OSError as error:
-        raise KubeError(f"cannot run {what}: {error.strerror}; install it") from None
-    except subprocess.CalledProcessError as error:
-        said = error.stderr.decode(errors="replace").strip()[-300:]
-        raise KubeError(f"{what} ended with status {error.returncode}: {said}") from None
-    except (ValueError, KeyError, TypeError):
-        raise KubeError(f"{what} printed no token; use one that gives status.token") from None
+async def _plugin_token(plugin: UserExec) -> str:
+    return _check_token(await run_plugin(plugin), f"the token of {plugin_title(plugin)}")

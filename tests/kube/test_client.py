@@ -5,6 +5,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
 import pytest
 import trio
 import trio.testing
@@ -14,6 +15,7 @@ from phzproxy.kube import connection, credentials
 from phzproxy.kube import kubeconfig as kubeconfig_module
 from phzproxy.kube.client import KubeClient, Resource
 from phzproxy.kube.errors import KubeError
+from tests.support.trio_tests import until
 
 SERVICES = Resource("services")
 
@@ -140,6 +142,10 @@ FAULTS = {
     "missing plug-in": ({"exec": plugin("./gone")}, "cannot run the kubeconfig's exec plug-in"),
     "failing plug-in": ({"exec": plugin("false")}, "ended with status 1"),
     "silent plug-in": ({"exec": plugin("true")}, "printed no token"),
+    "endless plug-in": ({"exec": plugin("yes")}, "'yes' printed over 1 MiB"),
+    "endless complaints": ({"exec": plugin("sh", "-c", "exec yes >&2")}, "printed over 1 MiB"),
+    "token of a wrong type": ({"exec": plugin("echo", '{"status": {"token": 5}}')}, "no token"),
+    "impossible argument": ({"exec": plugin("echo", "\0")}, "null byte; mend its entry"),
     "malformed": ({"token": ["secret"]}, "it is malformed"),
     "no rights": ({}, "cannot get services in all namespaces: hello; bind a ClusterRole .* 'get'"),
 }
@@ -150,6 +156,20 @@ def test_a_fault_names_its_fix(api, kubeconfig, user, message):
     api.status = 403
     with pytest.raises(KubeError, match=message):
         call(kubeconfig(**user))
+
+
+def test_a_plugin_that_hangs_ends_with_the_call(kubeconfig, tmp_path):
+    pid = tmp_path / "pid"
+
+    async def give_up(client):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(client.get, SERVICES, "web")
+            await until(lambda: pid.exists() and pid.read_text())
+            assert psutil.pid_exists(int(pid.read_text()))
+            nursery.cancel_scope.cancel()
+
+    call(kubeconfig(exec=plugin("sh", "-c", f"echo $$ >{pid}; exec sleep 600")), give_up)
+    assert not psutil.pid_exists(int(pid.read_text()))
 
 
 def test_without_credentials_or_the_extra(monkeypatch):
