@@ -9,6 +9,7 @@ from phzproxy.config.fleet import FleetSettings
 from phzproxy.config.kubernetes import KubernetesSettings
 from phzproxy.kube.lease import Election
 from tests.support.kubernetes import Cluster
+from tests.support.trio_tests import until
 
 
 @pytest.fixture(scope="module")
@@ -31,12 +32,6 @@ def candidate(kubeconfig=None, lease_name="phzproxy"):
         role="elect", snapshot="s3://b-1", lease_duration=3, lease_name=lease_name
     )
     return Election(KubernetesSettings(kubeconfig=kubeconfig), fleet)
-
-
-async def until(condition):
-    with trio.fail_after(30):
-        while not condition():
-            await trio.sleep(0.02)
 
 
 def test_one_leads_through_a_handover_and_an_api_restart(cluster):

@@ -4,8 +4,8 @@ from phzproxy.config.settings import Settings
 from phzproxy.control.restart_keys import without_restart_keys
 from phzproxy.fleet.store import MANIFEST
 from tests.fleet.test_leader import BOTH, CHANGED
+from tests.support.trio_tests import in_trio
 from tests.support.zone_data import write_zone_file
-from tests.sync.rig import in_trio
 
 
 @pytest.mark.parametrize("enabled", [True, False])

@@ -5,8 +5,8 @@ import pytest
 import trio
 
 from phzproxy.fleet.store import MANIFEST
+from tests.support.trio_tests import in_trio, until
 from tests.support.zone_data import record_set, write_zone_file
-from tests.sync.rig import in_trio, until
 
 BOTH = ["10.0.0.1", "10.0.1.1"]
 CHANGED = ["10.0.0.2", "10.0.1.1"]

@@ -17,8 +17,8 @@ from tests.publish.rig import ALIAS, MemoryZones, addresses, outcome, wanted
 from tests.support.fake_route53 import CHANGE, GET_CHANGE, FakeRoute53
 from tests.support.logs import restored_logging
 from tests.support.route53_changes import changed
+from tests.support.trio_tests import in_trio
 from tests.support.zone_data import record_set
-from tests.sync.rig import in_trio
 
 ONE, TWO = addresses("10.0.0.1"), addresses("10.0.0.2")
 

@@ -1,6 +1,5 @@
 """A syncer in this process, and what its workers would serve."""
 
-import functools
 from contextlib import asynccontextmanager
 
 import trio
@@ -9,20 +8,6 @@ from phzproxy.config.settings import Settings
 from phzproxy.sync.syncer import Syncer
 from phzproxy.sync.table import zone_table
 from phzproxy.wire.names import name_text
-
-
-def in_trio(test):
-    @functools.wraps(test)
-    def run(**fixtures):
-        trio.run(functools.partial(test, **fixtures))
-
-    return run
-
-
-async def until(condition):
-    with trio.fail_after(20):
-        while not condition():
-            await trio.sleep(0.01)
 
 
 class Rig:

@@ -10,7 +10,7 @@ from phzproxy.sync.entries import entries_of
 from phzproxy.sync.inventory import Inventory
 from phzproxy.sync.table import zone_table
 from tests.support import fake_route53 as fake
-from tests.sync.rig import in_trio, until
+from tests.support.trio_tests import in_trio, until
 from tests.sync.test_discovery import BY_VPC, CORP, OTHER, ROLE
 
 

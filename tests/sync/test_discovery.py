@@ -5,8 +5,8 @@ import trio
 from phzproxy.aws.health import HealthReading
 from phzproxy.wire.names import name_text
 from tests.support import fake_route53 as fake
+from tests.support.trio_tests import in_trio, until
 from tests.support.zone_data import record_set
-from tests.sync.rig import in_trio, until
 
 OTHER = "444455556666"
 ROLE = f"arn:aws:iam::{OTHER}:role/phzproxy"

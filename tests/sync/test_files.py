@@ -1,7 +1,7 @@
 from pathlib import Path
 
+from tests.support.trio_tests import in_trio, until
 from tests.support.zone_data import write_zone_file
-from tests.sync.rig import in_trio, until
 
 
 def zone_file(rig, address, name="zone.json"):

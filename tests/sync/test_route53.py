@@ -6,8 +6,9 @@ import pytest
 import trio
 
 from tests.support.fake_route53 import ACCOUNT, IDENTITY, LIST_RECORDS, LIST_ZONES
+from tests.support.trio_tests import in_trio, until
 from tests.support.zone_data import record_set
-from tests.sync.rig import Rig, in_trio, until
+from tests.sync.rig import Rig
 
 BOTH = {"corp.example.": "serve", "lab.example.": "serve"}
 
