@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 
+from phzproxy.sync.priority import NICER_BY
 from tests.support import client
 from tests.support.environment import ROOT
 from tests.support.moto_server import MotoServer
@@ -127,6 +128,18 @@ def test_it_serves_the_zone_without_root(machine):
     assert DB in machine.run(guide("Start"))
     assert int(unit(machine, "UID")) > 0
     wait_until(lambda: unit(machine, "StatusText") == "Ready; private zones: 1")
+
+
+def test_the_sandbox_lets_a_sync_give_way_to_queries(machine):
+    def niceness(pid):
+        threads = machine.run(f"cat /proc/{pid}/task/*/stat || true").splitlines()
+        # A thread's name, in brackets, may hold spaces.
+        return {int(stat.rpartition(")")[2].split()[16]) for stat in threads}
+
+    (worker,) = status(machine)["workers"]["pids"]
+    (usual,) = niceness(worker)
+    machine.run("phzproxy sync")
+    assert niceness(unit(machine, "MainPID")) == {usual, min(usual + NICER_BY, 19)}
 
 
 def test_plain_resolv_conf(machine):
