@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import random
+import statistics
 import tempfile
 import threading
 import time
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import click
 import psutil
 
 from benchmarks import dnsperf
@@ -22,6 +24,11 @@ from tests.support.environment import FAKE_AWS, isolated_environment
 from tests.support.processes import family
 
 QUERY_RATE = 5000
+LONGEST_WAIT_SECONDS = 0.05
+# One sync's CPU time can be twice another's on a virtual core.
+_CHANGES = 3
+_TRIES_AT_A_CHANGE = 4
+_STEAL_STEP_SECONDS = 0.01
 _IDLE_SECONDS = 2.0
 # A worker's timers slow down five seconds after its last query.
 _SETTLE_SECONDS = 5.5
@@ -53,25 +60,28 @@ class Figures:
     """The control process's CPU time for a sync that finds every zone changed."""
 
 
+@dataclass(frozen=True)
+class _Change:
+    lost: int
+    longest_wait: float
+    cpu_seconds: float
+
+
 def measure(case: Case) -> Figures:
     with _Subject(case).started() as subject, _memory_samples(subject) as samples:
         subject.wait_for_first_sync()
         memory = subject.memory_mb()
         unchanged = _cost_of_an_unchanged_sync(subject)
-        subject.change()
-        with dnsperf.steady(subject.write_queries(), subject.daemon.port, QUERY_RATE) as load:
-            cpu = cpu_seconds(subject.daemon.process.pid)
-            subject.sync()
-            cpu = cpu_seconds(subject.daemon.process.pid) - cpu
+        changes = [_change_under_load(subject) for _ in range(_CHANGES)]
         after_change = subject.memory_mb()
         return Figures(
             memory_mb=memory,
             memory_after_change_mb=after_change,
             peak_memory_mb=max(memory, after_change, *samples),
-            lost=load.lost,
-            longest_wait_ms=1000 * load.longest_wait,
+            lost=sum(change.lost for change in changes),
+            longest_wait_ms=1000 * max(change.longest_wait for change in changes),
             unchanged_worker_ms=1000 * unchanged,
-            change_cpu_seconds=cpu,
+            change_cpu_seconds=statistics.median(change.cpu_seconds for change in changes),
             ready_seconds=subject.time_a_restart(),
         )
 
@@ -173,6 +183,25 @@ def _memory_samples(subject: _Subject) -> Iterator[list[float]]:
     finally:
         done.set()
         sampler.join()
+
+
+def _change_under_load(subject: _Subject) -> _Change:
+    """Try again if the hypervisor held a core for as long as a query waited, and that was long."""
+    pid, lost = subject.daemon.process.pid, 0
+    for _ in range(_TRIES_AT_A_CHANGE):
+        subject.change()
+        queries, before = subject.write_queries(), psutil.cpu_times(percpu=True)
+        with dnsperf.steady(queries, subject.daemon.port, QUERY_RATE) as load:
+            cpu = cpu_seconds(pid)
+            subject.sync()
+            cpu = cpu_seconds(pid) - cpu
+        cores = zip(before, psutil.cpu_times(percpu=True), strict=True)
+        stolen = max(new.steal - old.steal for old, new in cores)
+        lost += load.lost
+        if not LONGEST_WAIT_SECONDS < load.longest_wait <= stolen + _STEAL_STEP_SECONDS:
+            break
+        click.echo(f"a wait of {load.longest_wait:.3f} s, with {stolen:.2f} s stolen", err=True)
+    return _Change(lost, load.longest_wait, cpu)
 
 
 def _cost_of_an_unchanged_sync(subject: _Subject) -> float:

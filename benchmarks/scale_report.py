@@ -9,7 +9,7 @@ import click
 from benchmarks import scale
 from benchmarks.dnsperf import InvalidRun
 from benchmarks.report import table
-from benchmarks.scale import QUERY_RATE, Case, Figures
+from benchmarks.scale import LONGEST_WAIT_SECONDS, QUERY_RATE, Case, Figures
 
 SOURCES = ("route53", "files")
 _ZONE_COUNTS = (200, 1)
@@ -21,10 +21,10 @@ _MOST_GROWTH = 1.3 * _LARGE / _SMALL
 _COLUMNS = {
     "ready_seconds": ("Ready, s", ".2f", 2),
     "memory_mb": ("MB", ".0f", 250),
-    "memory_after_change_mb": ("MB after a change", ".0f", 250),
+    "memory_after_change_mb": ("MB after changes", ".0f", 250),
     "peak_memory_mb": ("Peak MB", ".0f", 250),
     "lost": ("Lost", ".0f", 0),
-    "longest_wait_ms": ("Longest wait, ms", ".0f", 50),
+    "longest_wait_ms": ("Longest wait, ms", ".0f", 1000 * LONGEST_WAIT_SECONDS),
     # Nothing, but for the noise of subtracting an idle worker's time.
     "unchanged_worker_ms": ("Worker CPU if unchanged, ms", ".0f", 25),
 }
@@ -62,7 +62,7 @@ def markdown(report: dict[str, Any]) -> str:
         _table(report["runs"], _COLUMNS),
         "Ready: from the start of the process, with a snapshot and AWS down. MB: the PSS of all "
         f"processes, with one worker. Lost and longest wait: at {QUERY_RATE:,} queries a second, "
-        "while a change to every zone is synced in.",
+        "while changes to every zone are synced in.",
         _table(report["growth"], _GROWTH_COLUMNS),
         f"Each is the figure for {_LARGE:,} record sets divided by that for {_SMALL:,}.",
         *(f"Not counted: {failure}" for failure in report["invalid"]),
