@@ -1,6 +1,7 @@
 """The election against a real API server, with the least rights."""
 
 import shutil
+from functools import partial
 
 import pytest
 import trio
@@ -8,8 +9,10 @@ import trio
 from phzproxy.config.fleet import FleetSettings
 from phzproxy.config.kubernetes import KubernetesSettings
 from phzproxy.kube.lease import Election
+from tests.support import trio_tests
 from tests.support.kubernetes import Cluster
-from tests.support.trio_tests import until
+
+until = partial(trio_tests.until, timeout=30)
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ def in_trio(test):
     return run
 
 
-async def until(condition):
-    with trio.fail_after(30):
+async def until(condition, timeout=20):
+    with trio.fail_after(timeout):
         while not condition():
             await trio.sleep(0.01)
