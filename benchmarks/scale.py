@@ -72,7 +72,8 @@ def measure(case: Case) -> Figures:
         subject.wait_for_first_sync()
         memory = subject.memory_mb()
         unchanged = _cost_of_an_unchanged_sync(subject)
-        changes = [_change_under_load(subject) for _ in range(_CHANGES)]
+        queries = subject.write_queries()
+        changes = [_change_under_load(subject, queries) for _ in range(_CHANGES)]
         after_change = subject.memory_mb()
         return Figures(
             memory_mb=memory,
@@ -185,12 +186,12 @@ def _memory_samples(subject: _Subject) -> Iterator[list[float]]:
         sampler.join()
 
 
-def _change_under_load(subject: _Subject) -> _Change:
+def _change_under_load(subject: _Subject, queries: Path) -> _Change:
     """Try again if the hypervisor held a core for as long as a query waited, and that was long."""
     pid, lost = subject.daemon.process.pid, 0
     for _ in range(_TRIES_AT_A_CHANGE):
         subject.change()
-        queries, before = subject.write_queries(), psutil.cpu_times(percpu=True)
+        before = psutil.cpu_times(percpu=True)
         with dnsperf.steady(queries, subject.daemon.port, QUERY_RATE) as load:
             cpu = cpu_seconds(pid)
             subject.sync()
